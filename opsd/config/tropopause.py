@@ -1,0 +1,15 @@
+"""The `[tropopause]` table."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from opsd.config.base import HourlySettings
+
+
+class TropopauseSettings(HourlySettings):
+    # 30 takes the China sector that starts at MERRA-2's own stamp, as the paper does.
+    scan_minute: Literal[0, 30] = 0
+    tolerance_minutes: float = Field(default=20, ge=0, lt=30)
+    min_coverage: float = Field(default=0.9, gt=0, le=1)
+    label: Literal["merra2", "era5"] = "merra2"

@@ -1,0 +1,79 @@
+"""opsd's own NetCDF files: packing, writing, reading and digests."""
+
+import hashlib
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from opsd.errors import BadInputError, BadProductError, Refusal
+
+FORMAT_VERSION = 1
+_FILL = np.int16(-32768)
+
+
+def packed(array: xr.DataArray, scale: float, offset: float = 0.0) -> xr.DataArray:
+    """Round to 16 bits, so that the values in memory are exactly those that a reader gets back."""
+    step, zero = np.float32(scale), np.float32(offset)
+    counts = np.rint((array.values.astype(np.float32, copy=False) - zero) / step)
+    if (np.abs(counts) > 32767).any():
+        low, high = offset - 32767 * scale, offset + 32767 * scale
+        raise BadProductError(f"{array.name} has values outside its storable range, {low:g} to {high:g}")
+    result = array.copy(data=counts * step + zero)
+    result.encoding = {"dtype": "int16", "scale_factor": step, "add_offset": zero, "_FillValue": _FILL}
+    return result
+
+
+def to_bytes(dataset: xr.Dataset) -> bytes:
+    """Compressed NetCDF-4. The same dataset always gives the same bytes."""
+    dataset = dataset.copy().assign_attrs(opsd_format_version=np.int32(FORMAT_VERSION))
+    bounds = {coordinate.attrs.get("bounds") for coordinate in dataset.coords.values()}
+    for name, variable in dataset.variables.items():
+        kept = ("dtype", "scale_factor", "add_offset", "_FillValue", "chunksizes")
+        variable.encoding = {key: value for key, value in variable.encoding.items() if key in kept}
+        if variable.dtype.kind == "M":
+            variable.encoding = {
+                "dtype": "float64",
+                "units": "seconds since 1970-01-01",
+                "calendar": "standard",
+            }
+        if name in dataset.coords or name in bounds:
+            variable.encoding["_FillValue"] = None
+        if variable.size > 256 and variable.dtype.kind in "fiuM":
+            variable.encoding |= {"zlib": True, "complevel": 1, "shuffle": True}
+    # netCDF's in-memory files are padded, and lose the order of their variables.
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "dataset.nc")
+        dataset.to_netcdf(path, engine="netcdf4")
+        return path.read_bytes()
+
+
+def from_bytes(data: bytes) -> xr.Dataset:
+    """Read a scene or product of this or any earlier format version."""
+    try:
+        dataset = xr.load_dataset(data, engine="netcdf4")
+    except (OSError, ValueError, RuntimeError) as error:
+        raise BadInputError(Refusal.DAMAGED, f"not a readable NetCDF file ({error})") from None
+    version = dataset.attrs.get("opsd_format_version")
+    if version is None:
+        raise BadInputError(Refusal.FOREIGN, "not a scene or product of opsd")
+    if version > FORMAT_VERSION:
+        raise BadInputError(Refusal.FOREIGN, f"written in format {version}; upgrade opsd to read it")
+    return dataset
+
+
+def values_digest(dataset: xr.Dataset) -> str:
+    """A digest of names, shapes and values that is the same before writing and after reading back."""
+    digest = hashlib.sha256()
+    for name in sorted(map(str, dataset.variables)):
+        values = dataset.variables[name].values
+        if values.dtype.kind == "f":
+            # NaN has many bit patterns, and zero has two.
+            values = np.where(np.isnan(values), np.nan, values + 0)
+        elif values.dtype.kind == "M":
+            values = values.astype("datetime64[s]").astype(np.int64)
+        digest.update(f"{name}{values.shape}".encode())
+        is_text = values.dtype.kind in "OUST"
+        digest.update(repr(values.tolist()).encode() if is_text else np.ascontiguousarray(values).data)
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""The SQLite record of inputs, slots, runs and requests."""

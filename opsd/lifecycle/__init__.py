@@ -1,0 +1,1 @@
+"""Training, gating, verifying and reporting on models."""

@@ -1,0 +1,42 @@
+"""The pipelines by name. A module is imported when first asked for, so the parent stays small."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from opsd.errors import UsageError
+from opsd.pipelines.spec import Spec
+
+if TYPE_CHECKING:
+    from opsd.pipelines.learning import Evaluate, References, Train
+    from opsd.pipelines.protocol import HourlyPrepare, Infer, Plot, StationPrepare
+
+NAMES = ("tropopause", "profiles", "stations")
+
+
+class Pipeline:
+    """A pipeline's modules, as attributes."""
+
+    prepare: "HourlyPrepare"
+    infer: "Infer"
+    plot: "Plot"
+    references: "References"
+    train: "Train"
+    evaluate: "Evaluate"
+
+    def __init__(self, name: str) -> None:
+        if name not in NAMES:
+            raise UsageError(f"there is no pipeline {name!r}; choose from {', '.join(NAMES)}")
+        self.name = name
+
+    def __getattr__(self, module: str) -> Any:
+        if module not in Pipeline.__annotations__:
+            raise AttributeError(module)
+        return import_module(f"{__name__}.{self.name}.{module}")
+
+    @property
+    def spec(self) -> Spec:
+        return import_module(f"{__name__}.{self.name}.spec").SPEC
+
+    @property
+    def station_prepare(self) -> "StationPrepare":
+        return self.__getattr__("prepare")

@@ -1,0 +1,1 @@
+"""Refined temperature and humidity profiles from GK2A AMI."""

@@ -1,0 +1,1 @@
+"""Quality-controlled, gap-filled hourly station series."""

@@ -1,0 +1,1 @@
+"""Dynamical tropopause pressure over Tibet from FY-4 AGRI."""

@@ -1,0 +1,1 @@
+"""Seeded weather in the layouts of real files."""

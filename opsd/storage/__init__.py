@@ -1,0 +1,1 @@
+"""Folders, S3 and HTTP behind one interface."""
