@@ -1,0 +1,94 @@
+"""Options and printing that the commands share."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from opsd.errors import UsageError
+from opsd.times import format_time, parse_time
+
+if TYPE_CHECKING:
+    from opsd.config.site import Config
+
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="Default: $OPSD_CONFIG, then /etc/opsd/opsd.toml."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+PipelineArgument = Annotated[
+    str, typer.Argument(metavar="PIPELINE", help="tropopause, profiles or stations.")
+]
+StationOption = Annotated[str | None, typer.Option("--station", metavar="NAME", help="One station only.")]
+FromOption = Annotated[str, typer.Option("--from", metavar="TIME", help="ISO 8601, UTC; inclusive.")]
+ToOption = Annotated[str, typer.Option("--to", metavar="TIME", help="ISO 8601, UTC; exclusive.")]
+
+
+def load(path: Path | None) -> "Config":
+    from opsd.config.site import load_config
+
+    return load_config(path)
+
+
+def time_range(start: str, end: str) -> tuple[datetime, datetime]:
+    first, last = parse_time(start), parse_time(end)
+    if first >= last:
+        raise UsageError("--from must be earlier than --to, which is exclusive")
+    return first, last
+
+
+def print_json(value: Any) -> None:
+    print(
+        json.dumps(value, indent=1, default=lambda v: format_time(v) if isinstance(v, datetime) else str(v))
+    )
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    lines = [list(columns), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a file's name cannot drive the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """Gives a function of a stage's name, the steps done and the steps in all. Draws on standard error."""
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import MofNCompleteColumn, Progress
+
+    tasks: dict[str, Any] = {}
+    tenths: dict[str, int] = {}
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty()) as bar:
+
+        def report(stage: str, done: int, total: int) -> None:
+            if stage not in tasks:
+                tasks[stage] = bar.add_task(escape(stage))
+            bar.update(tasks[stage], completed=done, total=total)
+            tenth = 10 * done // max(total, 1)
+            if bar.disable and tenths.get(stage) != tenth:
+                tenths[stage] = tenth
+                left = bar.tasks[tasks[stage]].time_remaining
+                estimate = f", about {left:.0f} s left" if left else ""
+                print(f"{stage}: {done} of {total}{estimate}", file=sys.stderr)
+
+        yield report
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, datetime):
+        return format_time(value)
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return "-" if value is None or value == "" else printable(str(value))

@@ -1,0 +1,5 @@
+"""Reprocessing, pausing and withdrawing."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Running the daemon."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that work on files alone."""
+
+import typer
+
+app = typer.Typer()

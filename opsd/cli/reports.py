@@ -1,0 +1,5 @@
+"""Asking the ledger what happened."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Simulated input."""
+
+import typer
+
+app = typer.Typer()

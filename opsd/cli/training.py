@@ -1,0 +1,5 @@
+"""Training and evaluation."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Trend tests."""
+
+import typer
+
+app = typer.Typer()
