@@ -1,17 +1,18 @@
 """An immutable model bundle: a folder of weights with a manifest that holds their digests."""
 
 import hashlib
+from calendar import month_abbr
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import AwareDatetime, Field
 
-from opsd.config.base import Table
+from opsd.config.base import Month, Table
 from opsd.errors import OpsdError
+from opsd.registry.records import Record, parse_record
 
-FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 BUNDLED = Path(__file__).parent / "bundled"
 
@@ -35,30 +36,46 @@ class Validity(Table):
     """What a model has earned the right to serve. None sets no condition."""
 
     simulated: bool = False
-    months: tuple[int, ...] = tuple(range(1, 13))
+    months: tuple[Month, ...] = tuple(range(1, 13))
     satellite: str | None = None
     longitude: float | None = None
     grid: str | None = None
     station: str | None = None
 
+    @property
+    def conditions(self) -> dict[str, Any]:
+        return {name: value for name, value in self if name != "months" and value is not None}
+
     def covers(self, traits: Traits) -> bool:
-        conditions = self.model_dump(exclude={"months"}, exclude_none=True)
-        return traits.month in self.months and all(getattr(traits, k) == v for k, v in conditions.items())
+        return traits.month in self.months and all(
+            getattr(traits, k) == v for k, v in self.conditions.items()
+        )
+
+    def describe(self) -> str:
+        position = None if self.longitude is None else f"at {self.longitude:g}E"
+        months = " ".join(month_abbr[month] for month in self.months) if len(self.months) < 12 else "all year"
+        parts = ("simulated" if self.simulated else "real", self.satellite, position, self.station)
+        return f"{' '.join(filter(None, parts))}; {months}"
 
 
-class Manifest(Table):
-    format_version: int = FORMAT_VERSION
-    pipeline: str
+class Manifest(Record):
+    # It becomes part of the bundle's name, and so of paths and keys.
+    pipeline: str = Field(pattern=r"^[a-z][a-z_]{0,31}$")
     kind: str
     validity: Validity
     seed: int = 0
     trained_from: datetime | None = None
     trained_to: datetime | None = None
+    # The first and last slot of each run that reached training or validation, by station ("" for none).
+    seen: dict[str, tuple[tuple[AwareDatetime, AwareDatetime], ...]] = Field(default_factory=dict)
     data: str = ""
     # The pipeline's own record: feature order, normalisation, calibration.
     details: dict[str, Any] = Field(default_factory=dict)
     scores: dict[str, Any] = Field(default_factory=dict)
     files: dict[str, str] = Field(default_factory=dict)
+
+    def has_seen(self, slot: datetime, station: str = "") -> bool:
+        return any(first <= slot <= last for first, last in self.seen.get(station, ()))
 
 
 @dataclass(frozen=True)
@@ -83,12 +100,12 @@ def open_bundle(path: Path) -> Bundle:
     """Read a manifest. The weights are checked by `Bundle.verify`, before they are loaded."""
     try:
         text = (path / MANIFEST).read_bytes()
-        manifest = Manifest.model_validate_json(text)
-    except (OSError, ValidationError) as error:
-        raise BadBundleError(f"{path} is not a model bundle: {error}") from None
-    if manifest.format_version > FORMAT_VERSION:
-        raise BadBundleError(f"{path} has bundle format {manifest.format_version}; upgrade opsd to use it")
-    return Bundle(path, manifest, hashlib.sha256(text).hexdigest())
+    except OSError as error:
+        raise BadBundleError(f"{path} is not a model bundle: {MANIFEST}: {error.strerror}") from None
+    try:
+        return Bundle(path, parse_record(Manifest, text), hashlib.sha256(text).hexdigest())
+    except ValueError as error:
+        raise BadBundleError(f"{path} is not a usable model bundle: {MANIFEST} {error}") from None
 
 
 def seal_bundle(path: Path, manifest: Manifest) -> Bundle:

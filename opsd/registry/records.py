@@ -1,0 +1,70 @@
+"""Versioned JSON files that a reader sees whole or not at all."""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+from uuid import uuid4
+
+from pydantic import BaseModel, ValidationError
+
+from opsd.config.base import Table
+from opsd.errors import OpsdError
+
+FORMAT_VERSION = 1
+
+
+class Record(Table):
+    format_version: int = FORMAT_VERSION
+
+
+class _Version(BaseModel, defer_build=True):
+    format_version: int = FORMAT_VERSION
+
+
+R = TypeVar("R", bound=Record)
+
+
+def parse_record(kind: type[R], text: bytes) -> R:
+    """Raises ValueError, with words that can follow the file's name."""
+    try:
+        if (version := _Version.model_validate_json(text).format_version) > FORMAT_VERSION:
+            raise ValueError(f"has format {version}; upgrade opsd to use it")
+        return kind.model_validate_json(text)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise ValueError(f"is damaged ({' '.join([*map(str, problem['loc']), problem['msg']])})") from None
+
+
+def read_record(kind: type[R], path: Path) -> R | None:
+    try:
+        return parse_record(kind, path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValueError as error:
+        raise OpsdError(f"{path} {error}") from None
+
+
+def write_record(record: Record, path: Path) -> None:
+    write_whole(path, record.model_dump_json(indent=1).encode())
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    partial = shared_folder(path.parent) / f".{uuid4().hex}"
+    try:
+        with partial.open("wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.chmod(0o664)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def shared_folder(path: Path) -> Path:
+    """Make a folder that both the daemon and the operators in its group can write to."""
+    if not path.is_dir():
+        shared_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        path.chmod(0o2775)
+    return path

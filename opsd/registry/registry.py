@@ -1,0 +1,223 @@
+"""A site's bundles, and which of them serve. No array library may be imported from here.
+
+Anyone in the daemon's group may add a bundle or a verdict. Only the holder of the ledger's lock may call
+`adopt_bundled`, `activate`, `rollback` and `pull`, which write `active.json`.
+"""
+
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+from opsd.config.base import Table
+from opsd.errors import OpsdError
+from opsd.registry.bundle import BUNDLED, MANIFEST, BadBundleError, Bundle, Traits, open_bundle
+from opsd.registry.records import Record, read_record, shared_folder, write_record
+from opsd.registry.verdict import Verdict
+
+ACTIVE = "active.json"
+
+
+class GateError(OpsdError):
+    """The bundle has not earned its activation."""
+
+
+class Event(Table):
+    time: datetime
+    action: Literal["adopt", "activate", "rollback"]
+    model: str
+    by: str
+    # What the gate held against a model that was activated all the same.
+    overrode: str | None = None
+
+
+class Activations(Record):
+    # Oldest first. A later model hides an earlier one only where it is valid.
+    active: tuple[str, ...] = ()
+    history: tuple[Event, ...] = ()
+
+
+class Registry:
+    def __init__(self, folder: Path, now: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
+        self.folder = folder
+        self._now = now
+        self.reload()
+
+    def reload(self) -> None:
+        """See activations that another process has made."""
+        self._hold(read_record(Activations, self.folder / ACTIVE) or Activations())
+
+    def select(self, pipeline: str, traits: Traits) -> Bundle | None:
+        """The most recently activated bundle that is valid for a scene."""
+        return next((b for b in self.active(pipeline) if b.manifest.validity.covers(traits)), None)
+
+    def active(self, pipeline: str) -> list[Bundle]:
+        """Most recently activated first."""
+        return [bundle for bundle in self._active if bundle.manifest.pipeline == pipeline]
+
+    def bundles(self) -> list[Bundle]:
+        """Oldest first. A folder whose manifest is damaged is no bundle."""
+        folders = sorted(self.folder.glob("[a-z]*-*"), key=lambda folder: folder.stat().st_mtime)
+        return [bundle for folder in folders if (bundle := self._open(folder.name))]
+
+    def get(self, name: str) -> Bundle:
+        """Find a bundle by its id, or by the start of its id or digest."""
+        found = [b for b in self.bundles() if name and (b.id.startswith(name) or b.digest.startswith(name))]
+        if len(found) > 1:
+            raise OpsdError(f"{name!r} could be any of {', '.join(b.id for b in found)}; give more of the id")
+        if not found:
+            raise OpsdError(f"there is no model {name!r}; `opsd models list` names them")
+        return found[0]
+
+    def history(self) -> tuple[Event, ...]:
+        return self._state.history
+
+    def overridden(self, model: str) -> bool:
+        """Whether the model was last activated against the gate's verdict."""
+        events = [e for e in self._state.history if e.model == model and e.action != "rollback"]
+        return bool(events and events[-1].overrode)
+
+    def verdict(self, model: str) -> Verdict | None:
+        return read_record(Verdict, self.verdict_path(model))
+
+    def verdict_path(self, model: str) -> Path:
+        return self.folder / "gate" / f"{model}.json"
+
+    def report_path(self, model: str) -> Path:
+        return self.folder / "reports" / f"{model}.html"
+
+    def rivals(self, bundle: Bundle) -> list[Bundle]:
+        """The active models that activating `bundle` would take work from."""
+        return [b for b in _first_valid(bundle, self.active(bundle.manifest.pipeline)) if b.id != bundle.id]
+
+    def is_judged(self, bundle: Bundle) -> bool:
+        """Whether the gate has set the bundle beside the models that are active now."""
+        verdict = self.verdict(bundle.id)
+        return verdict is not None and {c.rival for c in verdict.models} == {
+            b.id for b in self.rivals(bundle)
+        }
+
+    def objection(self, bundle: Bundle) -> str | None:
+        """Why the bundle cannot be activated now without an override."""
+        verdict = self.verdict(bundle.id)
+        if verdict is None or not self.is_judged(bundle):
+            return "it has not been judged against the baseline and the models that are active now"
+        return "; ".join(verdict.objections) or None
+
+    def add(self, folder: Path) -> Bundle:
+        """Copy a bundle in. Adding it again changes nothing, unless it mends a damaged copy."""
+        source = open_bundle(folder)
+        source.verify()
+        target = shared_folder(self.folder) / source.id
+        if not self._is_whole(source.id):
+            with TemporaryDirectory(dir=self.folder, prefix=".adding-") as scratch:
+                copy = shared_folder(Path(scratch, source.id))
+                for name in (*source.manifest.files, MANIFEST):
+                    shutil.copyfile(folder / name, copy / name)
+                    with (copy / name).open("rb") as stream:
+                        os.fchmod(stream.fileno(), 0o444)
+                        os.fsync(stream.fileno())
+                with suppress(FileNotFoundError):
+                    target.rename(Path(scratch, "damaged"))
+                copy.rename(target)
+        return open_bundle(target)
+
+    def adopt_bundled(self) -> None:
+        """Add the models that opsd ships, and activate those of pipelines that have never had one."""
+        for shipped in bundled():
+            pipeline = shipped.manifest.pipeline
+            bundle = self._open(shipped.id) or self.add(shipped.path)
+            if not any(event.model.startswith(f"{pipeline}-") for event in self._state.history):
+                self._record("adopt", bundle.id, "opsd")
+
+    def activate(self, model: str, by: str, override: bool = False) -> Bundle:
+        """Let a bundle serve. On any refusal the active models stay as they are."""
+        self.reload()
+        bundle = self.get(model)
+        bundle.verify()
+        if bundle.id in self._state.active and not self.rivals(bundle):
+            return bundle
+        objection = self.objection(bundle)
+        if objection and not override:
+            raise GateError(
+                f"the gate refuses {bundle.id}: {objection}. Train on more data, "
+                f"or take the risk with `opsd models activate {bundle.id} --override`"
+            )
+        self._record("activate", bundle.id, by, objection)
+        return bundle
+
+    def rollback(self, pipeline: str, station: str | None, by: str) -> Bundle:
+        """Undo the latest activation, of one station's own model if named. Gives the model that stops."""
+        self.reload()
+        stack = [b for b in self.active(pipeline) if not station or b.manifest.validity.station == station]
+        if not stack:
+            raise OpsdError(f"{station or pipeline} has no active model of its own to roll back")
+        for successor in _first_valid(stack[0], [b for b in self.active(pipeline) if b is not stack[0]]):
+            successor.verify()
+        self._record("rollback", stack[0].id, by)
+        return stack[0]
+
+    def _record(
+        self,
+        action: Literal["adopt", "activate", "rollback"],
+        model: str,
+        by: str,
+        overrode: str | None = None,
+    ) -> None:
+        active = list(self._state.active)
+        if action == "rollback":
+            del active[len(active) - 1 - active[::-1].index(model)]
+        else:
+            active.append(model)
+        event = Event(time=self._now(), action=action, model=model, by=by, overrode=overrode)
+        state = Activations(active=tuple(active), history=(*self._state.history, event))
+        write_record(state, self.folder / ACTIVE)
+        self._hold(state)
+
+    def _hold(self, state: Activations) -> None:
+        self._state = state
+        self._active = [b for model in dict.fromkeys(reversed(state.active)) if (b := self._open(model))]
+
+    def _open(self, model: str) -> Bundle | None:
+        try:
+            bundle = open_bundle(self.folder / model)
+        except BadBundleError:
+            return None
+        return bundle if bundle.id == model else None
+
+    def _is_whole(self, model: str) -> bool:
+        try:
+            if bundle := self._open(model):
+                bundle.verify()
+        except BadBundleError:
+            return False
+        return bundle is not None
+
+
+def bundled() -> list[Bundle]:
+    """The models that opsd ships."""
+    return [open_bundle(manifest.parent) for manifest in sorted(BUNDLED.glob(f"*/{MANIFEST}"))]
+
+
+def select_bundled(pipeline: str, traits: Traits) -> Bundle | None:
+    """The shipped model for a scene, where there is no state folder."""
+    ours = (bundle for bundle in bundled() if bundle.manifest.pipeline == pipeline)
+    return next((bundle for bundle in ours if bundle.manifest.validity.covers(traits)), None)
+
+
+def _first_valid(bundle: Bundle, stack: list[Bundle]) -> list[Bundle]:
+    """The models of a stack that come first for any scene that `bundle` is valid for."""
+    ours = bundle.manifest.validity.conditions
+    months, found = set(bundle.manifest.validity.months), []
+    for other in stack:
+        theirs = other.manifest.validity
+        meets = all(ours.get(name, value) == value for name, value in theirs.conditions.items())
+        if meets and months & set(theirs.months):
+            found.append(other)
+            if theirs.conditions.keys() <= ours.keys():
+                months -= set(theirs.months)
+    return found

@@ -1,0 +1,40 @@
+"""What the gate found, as kept beside a bundle."""
+
+from datetime import datetime
+
+from opsd.config.base import Table
+from opsd.registry.records import Record
+
+
+class Ratio(Table):
+    """The candidate's RMSE over a rival's, with its 95% interval. Below 1 is better; None is undefined."""
+
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+class Contest(Table):
+    """The candidate beside one rival, on samples that neither has seen."""
+
+    rival: str
+    samples: int
+    # The geometric mean over the variables.
+    overall: Ratio = Ratio()
+    variables: dict[str, Ratio] = {}  # noqa: RUF012
+    objection: str | None = None
+
+
+class Verdict(Record):
+    judged: datetime
+    baseline: Contest
+    # One for each active model that the candidate would take work from.
+    models: tuple[Contest, ...] = ()
+
+    @property
+    def objections(self) -> list[str]:
+        return [contest.objection for contest in (self.baseline, *self.models) if contest.objection]
+
+    @property
+    def passed(self) -> bool:
+        return not self.objections
