@@ -13,6 +13,11 @@ class Ratio(Table):
     low: float | None = None
     high: float | None = None
 
+    def describe(self) -> str:
+        if None in (self.estimate, self.low, self.high):
+            return "undefined"
+        return f"{self.estimate:.3f} (95% interval {self.low:.3f} to {self.high:.3f})"
+
 
 class Contest(Table):
     """The candidate beside one rival, on samples that neither has seen."""

@@ -1,0 +1,112 @@
+"""The gate: does a candidate beat the baseline and the active models, beyond chance?
+
+The test is on the geometric mean, over the variables, of the candidate's RMSE over its rival's. Both are
+resampled in the same runs of consecutive held-out pieces, because errors persist with the weather.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opsd.lifecycle.tally import Sums, Tally, tally_model
+from opsd.pipelines import Pipeline
+from opsd.pipelines.learning import Job, Sample
+from opsd.registry.bundle import BadBundleError, Bundle
+from opsd.registry.verdict import Contest, Ratio, Verdict
+from opsd.science.scores import block_bootstrap
+
+MIN_PIECES = 8
+# A variable may be this much worse than the rival's, beyond chance, if the others make up for it.
+TOLERATED_RATIO = 1.02
+
+
+def judge(
+    candidate: Bundle,
+    rivals: Sequence[Bundle],
+    samples: Sequence[Sample],
+    tallies: Sequence[Tally],
+    job: Job,
+    now: datetime,
+    station: str = "",
+) -> Verdict:
+    """`tallies` are the candidate's errors on `samples`, which are in time order."""
+    pipeline = Pipeline(candidate.manifest.pipeline)
+    fresh = [
+        (sample, ours)
+        for sample, ours in zip(samples, tallies, strict=True)
+        if not candidate.manifest.has_seen(sample.slot, station)
+    ]
+    baseline = contest(f"the baseline ({pipeline.evaluate.BASELINE})", [ours for _, ours in fresh])
+    contests = []
+    for rival in rivals:
+        unseen = [pair for pair in fresh if not rival.manifest.has_seen(pair[0].slot, station)]
+        # Where there is enough, the rival defends its own months.
+        at_home = [pair for pair in unseen if pair[0].slot.month in rival.manifest.validity.months]
+        pairs = at_home if len(at_home) >= MIN_PIECES else unseen
+        try:
+            rival.verify()
+            model = pipeline.infer.load_model(rival)
+        except BadBundleError:
+            # It cannot serve, so there is nothing to beat.
+            contests.append(Contest(rival=rival.id, samples=0))
+            continue
+        theirs = tally_model(pipeline, model, [sample for sample, _ in pairs], job, f"scoring {rival.id}")
+        contests.append(contest(rival.id, [ours for _, ours in pairs], theirs))
+    return Verdict(judged=now, baseline=baseline, models=tuple(contests))
+
+
+def contest(rival: str, ours: Sequence[Tally], theirs: Sequence[Tally] | None = None) -> Contest:
+    """Set the candidate beside another model, or beside the baseline in its own tallies."""
+    names, squares = _paired_squares(ours, theirs)
+    if len(squares) < MIN_PIECES:
+        objection = f"too little data is new to both it and {rival}: {len(ours)} samples"
+        return Contest(rival=rival, samples=len(ours), objection=objection)
+    interval = np.array(block_bootstrap(squares, _ratios))
+    *each, overall = (
+        Ratio(
+            **{
+                key: value
+                for key, value in zip(Ratio.model_fields, column, strict=True)
+                if np.isfinite(value)
+            }
+        )
+        for column in interval.T
+    )
+    variables = dict(zip(names, each, strict=True))
+    worse = [name for name, ratio in variables.items() if ratio.low is None or ratio.low > TOLERATED_RATIO]
+    objection = None
+    if overall.high is None or overall.high >= 1:
+        objection = f"it does not beat {rival}: RMSE ratio {overall.describe()}"
+    elif worse:
+        objection = f"it is worse than {rival} for {', '.join(worse)}"
+    return Contest(rival=rival, samples=len(ours), overall=overall, variables=variables, objection=objection)
+
+
+def _paired_squares(ours: Sequence[Tally], theirs: Sequence[Tally] | None) -> tuple[list[str], NDArray[Any]]:
+    """Sums of squared errors as (piece, variable, candidate or rival), without the empty pieces."""
+    names = list(dict.fromkeys(name for one in ours for name in one))
+    parts = [np.zeros((0, len(names), 2))]
+    for index, one in enumerate(ours):
+        part = np.zeros((max(map(len, one.values()), default=0), len(names), 2))
+        for name, rows in one.items():
+            sums = Sums(*rows.T)
+            if theirs is None:
+                part[:, names.index(name)] = np.c_[sums.squared, sums.baseline_squared]
+            elif name in theirs[index]:
+                other = Sums(*theirs[index][name].T)
+                # Means, should the two have been given different numbers of points after all.
+                scaled = other.squared * sums.values / np.maximum(other.values, 1)
+                part[:, names.index(name)] = np.c_[sums.squared * (other.values > 0), scaled]
+        parts.append(part)
+    squares = np.concatenate(parts)
+    return names, squares[squares.any(axis=(1, 2))]
+
+
+def _ratios(means: NDArray[Any]) -> NDArray[Any]:
+    """Each variable's RMSE ratio, then their geometric mean. Where neither errs, they tie."""
+    tiny = 1e-30
+    logs = 0.5 * np.log((means[..., 0] + tiny) / (means[..., 1] + tiny))
+    return np.exp(np.c_[logs, logs.mean(axis=-1)])

@@ -1,0 +1,125 @@
+"""From samples to a sealed bundle."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import groupby
+from pathlib import Path
+
+from opsd.errors import OpsdError
+from opsd.lifecycle.card import CARD, model_card
+from opsd.lifecycle.tally import Tally, pooled, tally_model
+from opsd.pipelines import Pipeline
+from opsd.pipelines.learning import Job, Sample, Split
+from opsd.pipelines.spec import HourlySpec
+from opsd.registry.bundle import Bundle, Manifest, Traits, Validity, seal_bundle
+
+# A few hours at the edge of a range do not earn a model the whole of that month.
+MIN_HOURS_OF_A_MONTH = 48
+
+
+@dataclass(frozen=True)
+class Trained:
+    bundle: Bundle
+    split: Split
+    # The model's errors on `split.test`, in its order.
+    tallies: list[Tally]
+
+
+def train_bundle(
+    pipeline: str,
+    samples: Sequence[Sample],
+    out: Path,
+    job: Job,
+    *,
+    traits: Sequence[Traits] | None = None,
+    data: str = "",
+    rebuild: str = "",
+    credit: str = "",
+) -> Trained:
+    """Split, fit, score on the held-out part, and seal a bundle in `out`, replacing the files there.
+
+    Giving each sample's `traits` saves loading every scene to learn them. `data`, `rebuild` and `credit` go
+    into the model card. Nothing in the bundle depends on when or where it was made.
+    """
+    modules = Pipeline(pipeline)
+    require_enough(modules, len(samples))
+    if traits is None:
+        from opsd.pipelines.steps import traits_of
+
+        traits = [traits_of(sample.scene()) for sample in samples]
+    validity = validity_of(modules, traits)
+    split = modules.train.split(samples)
+    if not (split.train and split.validation and split.test):
+        raise OpsdError("the samples are too close in time to hold any out; give a longer range")
+
+    _clear(out)
+    job.work_dir.mkdir(parents=True, exist_ok=True)
+    fitted = modules.train.fit(split.train, split.validation, out, job)
+    seen = [*split.train, *split.validation]
+    manifest = Manifest(
+        pipeline=pipeline,
+        kind=fitted.kind,
+        validity=validity,
+        seed=job.seed,
+        trained_from=min(sample.slot for sample in seen),
+        trained_to=max(sample.slot for sample in seen),
+        seen=_runs(samples, traits, seen),
+        data=data,
+        details=fitted.details,
+    )
+    # Scored through the loader that the daemon uses, so these are the numbers that would be published.
+    model = modules.infer.load_model(seal_bundle(out, manifest))
+    tallies = tally_model(modules, model, split.test, job, "scoring held-out samples")
+    manifest = manifest.model_copy(update={"scores": pooled(tallies)})
+    card = model_card(manifest, split, fitted.description, modules.evaluate.BASELINE, rebuild, credit)
+    (out / CARD).write_text(card, encoding="utf-8")
+    return Trained(seal_bundle(out, manifest), split, tallies)
+
+
+def require_enough(pipeline: Pipeline, found: int) -> None:
+    if found < (needed := pipeline.train.MIN_SAMPLES):
+        unit = (
+            "hours with both a scene and a reference" if isinstance(pipeline.spec, HourlySpec) else "months"
+        )
+        raise OpsdError(
+            f"training {pipeline.name} needs {needed} {unit}, and there are {found}; "
+            "widen the range or add what is lacking"
+        )
+
+
+def validity_of(pipeline: Pipeline, traits: Sequence[Traits]) -> Validity:
+    """What all the samples share. Only stations may be pooled, which gives a model for any station."""
+    kinds = {name: {getattr(one, name) for one in traits} for name in Traits.model_fields if name != "month"}
+    if len(kinds["simulated"]) > 1:
+        raise OpsdError("simulated and real samples never mix; train on a range that holds one kind")
+    for name in ("satellite", "longitude", "grid"):
+        if len(kinds[name]) > 1:
+            found = " and ".join(sorted(map(str, kinds[name])))
+            raise OpsdError(f"one model serves one {name}, but the samples have {found}; narrow the range")
+    counts = Counter(one.month for one in traits)
+    least = min(MIN_HOURS_OF_A_MONTH, max(counts.values())) if isinstance(pipeline.spec, HourlySpec) else 1
+    months = tuple(sorted(month for month, count in counts.items() if count >= least))
+    return Validity(
+        months=months, **{name: values.pop() for name, values in kinds.items() if len(values) == 1}
+    )
+
+
+def _runs(
+    samples: Sequence[Sample], traits: Sequence[Traits], seen: Sequence[Sample]
+) -> dict[str, tuple[tuple[datetime, datetime], ...]]:
+    chosen = set(map(id, seen))
+    marked = sorted((t.station or "", s.slot, id(s) in chosen) for s, t in zip(samples, traits, strict=True))
+    runs: dict[str, tuple[tuple[datetime, datetime], ...]] = {}
+    for (station, is_seen), group in groupby(marked, lambda mark: (mark[0], mark[2])):
+        slots = [slot for _, slot, _ in group]
+        if is_seen:
+            runs[station] = (*runs.get(station, ()), (slots[0], slots[-1]))
+    return runs
+
+
+def _clear(out: Path) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    for file in out.iterdir():
+        file.unlink()
