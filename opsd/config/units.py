@@ -1,0 +1,73 @@
+"""The units that station values come in, however they are spelled."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from typing import NamedTuple
+
+
+class Unit(NamedTuple):
+    """The product's value is `value * scale + offset`."""
+
+    scale: float
+    offset: float = 0
+    spellings: str = ""
+
+
+# The first unit of each quantity is the product's.
+UNITS = {
+    "temperature": {
+        "degC": Unit(1, 0, "c oc celsius degcelsius centigrade"),
+        "K": Unit(1, -273.15, "degk kelvin"),
+        "degF": Unit(5 / 9, -160 / 9, "f of fahrenheit degfahrenheit"),
+    },
+    "share": {
+        "%": Unit(1, 0, "percent pct %rh rh% %vol vol% %vwc %vv"),
+        "fraction": Unit(100, 0, "1 01 frac m3m3 cm3cm3 mm vv"),
+    },
+    "speed": {
+        "m/s": Unit(1, 0, "ms1 m1s1 mps msec meterssecond metressecond meterspersecond metrespersecond"),
+        "km/h": Unit(1 / 3.6, 0, "kmh1 kmhr kph kilometershour"),
+        "knots": Unit(1852 / 3600, 0, "kn kt kts knot"),
+        "mph": Unit(0.44704, 0, "mileshour"),
+        "cm/s": Unit(0.01),
+    },
+    "direction": {"degrees": Unit(1, 0, "deg o on degn degfromnorth decimaldeg °")},
+    "pressure": {
+        "hPa": Unit(1, 0, "mb mbar millibar millibars"),
+        "kPa": Unit(10),
+        "Pa": Unit(0.01),
+        "mmHg": Unit(1.333224),
+        "inHg": Unit(33.86389),
+    },
+    "depth": {
+        "mm": Unit(1, 0, "millimeters"),
+        "cm": Unit(10),
+        "m": Unit(1000),
+        "in": Unit(25.4, 0, "inch inches"),
+    },
+    "flux": {"W/m2": Unit(1, 0, "w1m2 wm wattsm2 wattsmeter2"), "kW/m2": Unit(1000)},
+}
+QUANTITIES = {
+    **dict.fromkeys(("Ta", "Ts"), "temperature"),
+    **dict.fromkeys(("RH", "SWC"), "share"),
+    "WS": "speed",
+    "WD": "direction",
+    "P": "pressure",
+    "Prec": "depth",
+    **dict.fromkeys(("Rn", "G0", "H", "LE", "SW", "SW_OUT", "LW_IN", "LW_OUT"), "flux"),
+}
+
+
+@lru_cache(maxsize=4096)
+def conversion(quantity: str, text: str) -> Unit | None:
+    """The unit that `text` spells, if it is one of this quantity."""
+    for name, unit in UNITS[quantity].items():
+        if _plain(text) in map(_plain, (name, *unit.spellings.split())):
+            return unit
+    return None
+
+
+def _plain(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text).casefold()
+    return re.sub(r"[^a-z0-9%]", "", re.sub(r"degrees?", "deg", text))
