@@ -18,7 +18,7 @@ def model_card(
         if (slots := [sample.slot for sample in part])
     ]
     scores = [
-        f"| {name} | {s['rmse']:.4g} | {s['baseline_rmse']:.4g} | {s['mae']:.4g} | {s['bias']:+.3g} | {s['count']:,} |"
+        "| {} | {rmse:.4g} | {baseline_rmse:.4g} | {mae:.4g} | {bias:+.3g} | {count:,} |".format(name, **s)
         for name, s in manifest.scores.items()
     ]
     sections = {

@@ -65,7 +65,7 @@ def train_bundle(
         seed=job.seed,
         trained_from=min(sample.slot for sample in seen),
         trained_to=max(sample.slot for sample in seen),
-        seen=_runs(samples, traits, seen),
+        seen=_runs(samples, traits, split.test),
         data=data,
         details=fitted.details,
     )
@@ -107,10 +107,13 @@ def validity_of(pipeline: Pipeline, traits: Sequence[Traits]) -> Validity:
 
 
 def _runs(
-    samples: Sequence[Sample], traits: Sequence[Traits], seen: Sequence[Sample]
+    samples: Sequence[Sample], traits: Sequence[Traits], test: Sequence[Sample]
 ) -> dict[str, tuple[tuple[datetime, datetime], ...]]:
-    chosen = set(map(id, seen))
-    marked = sorted((t.station or "", s.slot, id(s) in chosen) for s, t in zip(samples, traits, strict=True))
+    """Samples left out as a buffer count as seen: they share their weather with the training data."""
+    held = set(map(id, test))
+    marked = sorted(
+        (t.station or "", s.slot, id(s) not in held) for s, t in zip(samples, traits, strict=True)
+    )
     runs: dict[str, tuple[tuple[datetime, datetime], ...]] = {}
     for (station, is_seen), group in groupby(marked, lambda mark: (mark[0], mark[2])):
         slots = [slot for _, slot, _ in group]

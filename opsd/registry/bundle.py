@@ -1,6 +1,7 @@
 """An immutable model bundle: a folder of weights with a manifest that holds their digests."""
 
 import hashlib
+import re
 from calendar import month_abbr
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,6 +15,8 @@ from opsd.errors import OpsdError
 from opsd.registry.records import Record, parse_record
 
 MANIFEST = "manifest.json"
+MAX_MANIFEST_BYTES = 16 << 20
+FILE_NAME = re.compile(r"\w[\w.+-]{0,127}", re.ASCII)
 BUNDLED = Path(__file__).parent / "bundled"
 
 
@@ -66,7 +69,7 @@ class Manifest(Record):
     seed: int = 0
     trained_from: datetime | None = None
     trained_to: datetime | None = None
-    # The first and last slot of each run that reached training or validation, by station ("" for none).
+    # The first and last slot of each run of samples that was not held out, by station ("" if none).
     seen: dict[str, tuple[tuple[AwareDatetime, AwareDatetime], ...]] = Field(default_factory=dict)
     data: str = ""
     # The pipeline's own record: feature order, normalisation, calibration.
@@ -92,13 +95,15 @@ class Bundle:
         """Raise unless every file is the one that the manifest names."""
         for name, digest in self.manifest.files.items():
             file = self.path / name
-            if Path(name).name != name or not file.is_file() or _digest(file) != digest:
+            if not FILE_NAME.fullmatch(name) or not file.is_file() or _digest(file) != digest:
                 raise BadBundleError(f"model {self.id}: {name} is missing or damaged; import it again")
 
 
 def open_bundle(path: Path) -> Bundle:
     """Read a manifest. The weights are checked by `Bundle.verify`, before they are loaded."""
     try:
+        if (path / MANIFEST).stat().st_size > MAX_MANIFEST_BYTES:
+            raise BadBundleError(f"{path}: {MANIFEST} is over the limit of {MAX_MANIFEST_BYTES >> 20} MiB")
         text = (path / MANIFEST).read_bytes()
     except OSError as error:
         raise BadBundleError(f"{path} is not a model bundle: {MANIFEST}: {error.strerror}") from None

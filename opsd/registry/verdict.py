@@ -1,6 +1,7 @@
 """What the gate found, as kept beside a bundle."""
 
 from datetime import datetime
+from typing import Any
 
 from opsd.config.base import Table
 from opsd.registry.records import Record
@@ -43,3 +44,19 @@ class Verdict(Record):
     @property
     def passed(self) -> bool:
         return not self.objections
+
+    def describe(self) -> str:
+        """Words that follow "the gate"."""
+        return "passes it" if self.passed else f"refuses it: {'; '.join(self.objections)}"
+
+    def summary(self) -> dict[str, Any]:
+        return {"passed": self.passed, "objections": self.objections, **self.model_dump(mode="json")}
+
+    def table(self) -> tuple[list[str], list[list[Any]]]:
+        rows = [
+            [contest.rival, name, contest.samples, ratio.estimate, ratio.low, ratio.high]
+            for contest in (self.baseline, *self.models)
+            for name, ratio in (contest.variables | {"all": contest.overall}).items()
+            if name != "all" or len(contest.variables) != 1
+        ]
+        return ["Against", "Variable", "Samples", "RMSE ratio", "Low", "High"], rows
