@@ -1,0 +1,77 @@
+"""Simulated scenes and references made directly, with no granule in between, for training at volume."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from opsd.config.profiles import ProfileSettings
+from opsd.config.tropopause import TropopauseSettings
+from opsd.errors import UsageError
+from opsd.pipelines.learning import Sample
+from opsd.pipelines.profiles import prepare as profiles
+from opsd.pipelines.tropopause import prepare as tropopause
+from opsd.science.grids import PRESSURE_LEVELS, TROPOPAUSE_GRID, Grid, profile_grid
+from opsd.simulate.observations import retrieved_profiles, soundings, true_profiles
+from opsd.simulate.radiances import LONGITUDES, NOISE, brightness_temperatures
+from opsd.simulate.waves import generator
+from opsd.simulate.weather import Array, Weather, tropopause_pressure, weather
+
+_SIMULATED = {"opsd_simulated": "true"}
+# A scene and its reference are loaded one after the other.
+_shared_weather = lru_cache(maxsize=1)(weather)
+
+
+def samples(
+    pipeline: str, slots: Iterable[datetime], seed: int = 0, settings: Any = None, satellite: str = "FY-4A"
+) -> list[Sample]:
+    """One lazy sample for each slot. `satellite` matters to the tropopause only."""
+    if pipeline == "tropopause":
+        settings = settings or TropopauseSettings()
+        scene = partial(_tropopause_scene, seed, settings, satellite)
+        reference = partial(_tropopause_reference, seed, settings)
+    elif pipeline == "profiles":
+        box = settings or ProfileSettings()
+        grid = profile_grid(box.south, box.north, box.west, box.east)
+        scene, reference = partial(_profile_scene, seed, grid), partial(_profile_reference, seed, grid)
+    else:
+        raise UsageError(f"scenes are simulated for tropopause and profiles, not for {pipeline!r}")
+    return [Sample(slot, partial(scene, slot), partial(reference, slot)) for slot in slots]
+
+
+def _tropopause_scene(seed: int, settings: TropopauseSettings, satellite: str, slot: datetime) -> xr.Dataset:
+    start = slot + timedelta(minutes=settings.scan_minute)
+    measured = _measured(weather(seed, start, TROPOPAUSE_GRID), seed, start, TROPOPAUSE_GRID, satellite)
+    scan = "REGC" if settings.scan_minute else "DISK"
+    scene = tropopause.make_scene(measured, slot, satellite, LONGITUDES[satellite], scan, start)
+    return scene.assign_attrs(_SIMULATED)
+
+
+def _tropopause_reference(seed: int, settings: TropopauseSettings, slot: datetime) -> xr.Dataset:
+    pressure = tropopause_pressure(seed, slot + timedelta(minutes=settings.scan_minute), TROPOPAUSE_GRID)
+    variables = {"tropopause_pressure": (("lat", "lon"), pressure, {"units": "hPa"})}
+    return xr.Dataset(variables, TROPOPAUSE_GRID.coords, {"label": "simulated"} | _SIMULATED)
+
+
+def _profile_scene(seed: int, grid: Grid, slot: datetime) -> xr.Dataset:
+    state = _shared_weather(seed, slot, grid)
+    fields = retrieved_profiles(state, seed, slot, grid)
+    fields["brightness_temperature"] = _measured(state, seed, slot, grid, "GK2A")
+    fields["cloud_mask"] = (state.cloudiness >= 0.5).astype(np.float32)
+    return profiles.make_scene(fields, slot, grid).assign_attrs(_SIMULATED)
+
+
+def _profile_reference(seed: int, grid: Grid, slot: datetime) -> xr.Dataset:
+    state = _shared_weather(seed, slot, grid)
+    variables = {name: (("pressure", "lat", "lon"), values) for name, values in true_profiles(state).items()}
+    reference = xr.Dataset(variables, {"pressure": PRESSURE_LEVELS, **grid.coords}, _SIMULATED)
+    reference["surface_pressure"] = ("lat", "lon"), state.surface_pressure.copy()
+    return reference.assign(soundings(state, seed, slot, grid))
+
+
+def _measured(state: Weather, seed: int, moment: datetime, grid: Grid, satellite: str) -> Array:
+    clean = brightness_temperatures(state, grid, satellite)
+    return clean + NOISE * generator(seed, satellite, moment).standard_normal(clean.shape, np.float32)

@@ -1,0 +1,157 @@
+"""The true state of a simulated atmosphere: a function of seed, time and place.
+
+Waves bend the subtropical jet, and with it the tropopause break. Temperature and humidity follow the
+tropopause, latitude, season and terrain as they do in GFS, and vary round that in GFS's vertical modes.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opsd.science.grids import PRESSURE_LEVELS, Grid
+from opsd.science.terrain import terrain
+from opsd.science.thermodynamics import (
+    TRIPLE_POINT,
+    mixing_ratio_from_vapour_pressure,
+    saturation_vapour_pressure,
+)
+from opsd.simulate.coefficients import fitted
+from opsd.simulate.waves import Waves
+
+Array = NDArray[np.float32]
+
+# The products' levels, and enough of the stratosphere for the radiances.
+LEVELS = np.r_[PRESSURE_LEVELS, 50, 10].astype(np.float32)
+MODES = 14
+# The nodes of the fitted cross-section of the tropopause, in degrees north of its break.
+BREAK_DISTANCES = np.array([-15, -7.5, -3.75, -1.25, 1.25, 3.75, 7.5, 15, 25])
+# A trough's flanks are told apart by the tropopause this many degrees to the west and to the east.
+FLANK = 2.5
+STRATOSPHERIC_MIXING_RATIO = 0.0025
+
+_MEANDER = Waves("meander", 1, 15, 120, 1.0)
+_TROUGHS = Waves("troughs", 1, 6, 60, 0.8)
+_AIR_MASSES = Waves("air masses", MODES, 3, 60, 0.6)
+_MOST_VAPOUR = 34  # hPa, at 1000 hPa
+_LOWEST_TROPOPAUSE = 500  # hPa: above the Plateau's ground
+_CLOUD_ONSET = 0.88
+_CLOUD_DEPTH_PER_HPA = 0.04
+
+
+@dataclass(frozen=True)
+class Weather:
+    """Fields on (lat, lon), or on (`LEVELS`, lat, lon). Levels below ground hold values, as in ERA5."""
+
+    tropopause_pressure: Array
+    surface_pressure: Array
+    skin_temperature: Array
+    temperature: Array
+    # Percent over water, and g/kg.
+    relative_humidity: Array
+    mixing_ratio: Array
+    # Infrared optical depth of the cloud in each level's layer.
+    cloud_depth: Array
+
+    @property
+    def cloudiness(self) -> Array:
+        """The share of the ground's radiance that cloud stops; cloudy from one half."""
+        return -np.expm1(-self.cloud_depth.sum(axis=0))
+
+
+def weather(seed: int, moment: datetime, grid: Grid) -> Weather:
+    ground = terrain(grid.lat, grid.lon)
+    # Beyond the bundled terrain lies sea.
+    elevation, land = (
+        np.nan_to_num(ground.variables[name].values) for name in ("elevation", "land_fraction")
+    )
+    lat, winter = _climate_latitude(grid), winterness(moment)
+    tropopause = tropopause_pressure(seed, moment, grid)
+    west, east = (tropopause_pressure(seed, moment, _shifted(grid, shift)) for shift in (-FLANK, FLANK))
+    terms = predictors(lat, winter, elevation, land, tropopause, np.log(west / east))
+    anomaly = np.tensordot(fitted("modes"), _AIR_MASSES.at(seed, moment, grid), 1)
+    anomaly *= (fitted("spread") @ spread_predictors(lat[:, 0]))[..., None]
+    state = np.tensordot(fitted("regression"), terms, 1) + anomaly
+    temperature, moisture = state[: LEVELS.size], state[LEVELS.size : -1]
+    surface_pressure = 1000 * np.exp(state[-1])
+
+    levels = LEVELS[:, None, None]
+    saturated = saturation_vapour_pressure(temperature)
+    # Convection keeps the hottest air from being humid as well.
+    most = np.minimum(_MOST_VAPOUR * (levels / 1000) ** 2.5 / saturated, 1)
+    saturation = np.clip(1.04 / (1 + np.exp(-moisture)) - 0.01, 0.005, most)
+    humidity = 100 * saturation * mixed_phase_share(temperature)
+    mixing_ratio = mixing_ratio_from_vapour_pressure(levels, humidity / 100 * saturated)
+    mixing_ratio[PRESSURE_LEVELS.size :] = STRATOSPHERIC_MIXING_RATIO
+    excess = np.maximum(saturation - _CLOUD_ONSET, 0) / (1 - _CLOUD_ONSET)
+    # Cold air holds little condensate, so high cloud is thin.
+    condensate = np.clip((temperature - 190) / 70, 0.1, 1) ** 2
+    thickness = np.clip(surface_pressure - levels, 0, -np.gradient(LEVELS)[:, None, None])
+    cloud_depth = _CLOUD_DEPTH_PER_HPA * excess * condensate * thickness
+
+    solar_hour = moment.hour + moment.minute / 60 + grid.lon.astype(np.float32) / 15
+    afternoon = np.cos((solar_hour - 13) * np.float32(np.pi / 12))
+    # Thin, clear air lets the ground heat and cool the most.
+    swing = land * (7 + elevation / 600) * (0.3 + 0.7 * np.exp(-cloud_depth.sum(axis=0)))
+    skin = _at_ground(temperature, surface_pressure) + swing * afternoon + 1.5 * (1 - land)
+    return Weather(tropopause, surface_pressure, skin, temperature, humidity, mixing_ratio, cloud_depth)
+
+
+def tropopause_pressure(seed: int, moment: datetime, grid: Grid) -> Array:
+    """In hPa: low over the tropics, and rising abruptly at the jet."""
+    winter = winterness(moment)
+    mean_latitude, seasonal_shift, meander = fitted("break")
+    jet = mean_latitude + seasonal_shift * winter + meander * _MEANDER.at(seed, moment, grid)[0]
+    distance = _climate_latitude(grid) - jet
+    mean, seasonal, spread = fitted("cross_section")
+    # Real troughs do not have a Gaussian's tails.
+    troughs = 3 * np.tanh(_TROUGHS.at(seed, moment, grid)[0] / 2.7)
+    log_pressure = np.interp(distance, BREAK_DISTANCES, mean + seasonal * winter)
+    log_pressure += np.interp(distance, BREAK_DISTANCES, spread) * troughs
+    return np.minimum(np.exp(log_pressure), _LOWEST_TROPOPAUSE).astype(np.float32)
+
+
+def winterness(moment: datetime) -> float:
+    """1 in late January and -1 in late July."""
+    days = moment.timetuple().tm_yday + moment.hour / 24
+    return float(np.cos(2 * np.pi * (days - 28) / 365.25))
+
+
+def mixed_phase_share(temperature: Array) -> Array:
+    """Saturation as GFS reckons it, over ice from -20 C down, as a share of saturation over water."""
+    frozen = np.clip((TRIPLE_POINT - temperature) / 20, 0, 1)
+    return 1 - frozen * (1 - np.exp(2.5 * np.log(temperature / TRIPLE_POINT)))
+
+
+def predictors(
+    lat: Array, winter: float, elevation: Array, land: Array, tropopause: Array, tilt: Array
+) -> Array:
+    """What the mean column depends on. Its kinks in the tropopause's pressure put one in the temperature."""
+    y, z, low = (lat - 35) / 20, elevation / 4000, np.log(tropopause / 200)
+    north = np.maximum(y + 0.75, 0)
+    climate = [1, y, north, north**2, winter, winter * north, winter * north**2]
+    ground = [z, z**2, z * north, z * winter, land, land * winter, land * winter * north]
+    dynamics = [low, np.maximum(low + 0.4, 0), np.maximum(low, 0), np.maximum(low - 0.35, 0), tilt]
+    return np.array(np.broadcast_arrays(*climate, *ground, *dynamics), np.float32)
+
+
+def spread_predictors(lat: Array) -> Array:
+    """Weather varies less in the tropics."""
+    return np.stack([np.ones_like(lat), np.clip((lat - 15) / 25, 0, 1)])
+
+
+def _climate_latitude(grid: Grid) -> Array:
+    """The fit covers 5-60N; a full disk mirrors it."""
+    return np.clip(np.abs(grid.lat), 5, 60).astype(np.float32)[:, None]
+
+
+def _shifted(grid: Grid, degrees: float) -> Grid:
+    return Grid(f"{grid.name} {degrees:+}", grid.lat, grid.lon + degrees)
+
+
+def _at_ground(profiles: Array, surface_pressure: Array) -> Array:
+    position = np.interp(-surface_pressure, -LEVELS, np.arange(LEVELS.size))[None]
+    below = position.astype(int)
+    lower, upper = (np.take_along_axis(profiles, index, 0) for index in (below, below + 1))
+    return (lower + (position - below) * (upper - lower))[0].astype(np.float32)
