@@ -1,5 +1,121 @@
-"""Commands that work on files alone."""
+"""Commands that work on files alone, with no daemon and no ledger."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from opsd.cli.console import ConfigOption, PipelineArgument, StationOption, load
+from opsd.errors import OpsdError, UsageError
+from opsd.times import format_time
+
+if TYPE_CHECKING:
+    from opsd.config.site import Config
+
 app = typer.Typer()
+Files = Annotated[list[Path], typer.Argument(metavar="FILE...", exists=True, dir_okay=False)]
+
+
+@app.command()
+def prepare(
+    pipeline: PipelineArgument,
+    files: Files,
+    out: Annotated[Path, typer.Option(metavar="FILE", dir_okay=False)],
+    station: StationOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Turn raw files into one scene."""
+    from opsd.formats.netcdf import to_bytes
+    from opsd.pipelines import Pipeline
+    from opsd.pipelines.batch import prepare_files
+
+    chosen = Pipeline(pipeline)
+    settings = _settings(_site(pipeline, config), pipeline, station)
+    scenes = prepare_files(chosen, files, settings)
+    if pipeline == "stations":
+        from opsd.pipelines.batch import join_months
+
+        scene = join_months(scenes)
+    else:
+        slot, scene = next(scenes)
+        if later := next(scenes, None):
+            hours = f"{format_time(slot)} and {format_time(later[0])}"
+            raise UsageError(f"the files are of several hours, {hours} among them; a scene is one hour")
+    _write(out, to_bytes(scene), files)
+
+
+@app.command()
+def process(
+    pipeline: PipelineArgument,
+    files: Files,
+    out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False)],
+    station: StationOption = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A bundle, in place of the active one.")
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Turn raw files into products."""
+    from opsd.formats.netcdf import to_bytes
+    from opsd.pipelines import Pipeline
+    from opsd.pipelines.batch import make_products
+    from opsd.storage.keys import product_key
+
+    chosen, site = Pipeline(pipeline), _site(pipeline, config)
+    settings = _settings(site, pipeline, station)
+    for slot, product in make_products(chosen, files, settings, site, model):
+        name = Path(product_key(pipeline, getattr(settings, "name", ""), slot)).name
+        _write(out / name, to_bytes(product), files)
+
+
+@app.command()
+def plot(
+    file: Annotated[Path, typer.Argument(metavar="FILE", exists=True, dir_okay=False)],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: FILE's name, as .png, here.")
+    ] = None,
+    point: Annotated[
+        tuple[float, float] | None, typer.Option(metavar="LAT LON", help="Where to draw a sounding.")
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Draw a product or a scene."""
+    from opsd.errors import BadInputError
+    from opsd.formats.netcdf import from_bytes
+    from opsd.pipelines.steps import draw
+
+    out = out or Path(f"{file.stem}.png")
+    if out.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise UsageError("--out must end in .png, .svg or .pdf")
+    try:
+        _write(out, draw(from_bytes(file.read_bytes()), point, out.suffix[1:].lower()), [file])
+    except BadInputError as error:
+        raise OpsdError(f"{file}: {error}") from None
+
+
+def _site(pipeline: str, path: Path | None) -> "Config | None":
+    """The satellite pipelines can do without a configuration."""
+    from opsd.config.site import DEFAULT_PATH, find_config
+
+    is_absent = path is None and find_config(None) == DEFAULT_PATH and not DEFAULT_PATH.exists()
+    return None if is_absent and pipeline != "stations" else load(path)
+
+
+def _settings(site: "Config | None", pipeline: str, station: str | None) -> Any:
+    from opsd.config.site import Config
+
+    if pipeline != "stations":
+        return getattr(site, pipeline, None) or getattr(Config.model_validate({pipeline: {}}), pipeline)
+    names = list(site.stations) if site else []
+    if site is None or (not station and len(names) != 1):
+        raise UsageError(f"choose with --station; the configuration has {', '.join(names) or 'no station'}")
+    return site.settings(pipeline, station or names[0])
+
+
+def _write(path: Path, data: bytes, inputs: list[Path]) -> None:
+    from opsd.storage.atomic import write_atomically
+
+    if path.exists() and any(path.samefile(file) for file in inputs):
+        raise UsageError(f"{path} is one of the inputs; choose another --out")
+    write_atomically(path, data)
+    print(path)

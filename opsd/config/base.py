@@ -1,11 +1,15 @@
 """What the settings of every pipeline share."""
 
+import re
+from datetime import datetime
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Month = Annotated[int, Field(ge=1, le=12)]
+TIME_PATTERN = re.compile(r"\{time:([^{}]*)\}")
+_KEY_IN_QUERY = re.compile(r"[?&]\w*(key|token|secret|password)=(?!\{secret:)", re.IGNORECASE)
 
 
 class Table(BaseModel):
@@ -21,6 +25,9 @@ class Location(Table):
     endpoint_url: str | None = None
     region: str | None = None
     anonymous: bool = False
+    # For https://: the name that a download gets, and the values that `{each}` takes.
+    name: str | None = None
+    each: tuple[str, ...] = ("",)
 
     @model_validator(mode="before")
     @classmethod
@@ -29,11 +36,30 @@ class Location(Table):
 
     @model_validator(mode="after")
     def _check_url(self) -> Self:
-        if "://" in self.url and urlsplit(self.url).scheme not in ("s3", "http", "https"):
+        if self.scheme not in ("", "s3", "http", "https"):
             raise ValueError("must be a folder, a glob, or an s3:// or https:// URL")
         if any("@" in urlsplit(url).netloc for url in (self.url, self.endpoint_url or "")):
             raise ValueError("must not hold credentials; give them through the environment")
+        if self.is_web and _KEY_IN_QUERY.search(self.url):
+            raise ValueError("must not hold a key; write {secret:NAME} in its place")
         return self
+
+    @property
+    def scheme(self) -> str:
+        return self.url.partition("://")[0] if "://" in self.url else ""
+
+    @property
+    def is_web(self) -> bool:
+        return self.scheme in ("http", "https")
+
+    @property
+    def label(self) -> str:
+        """The URL as it may be shown: a query can hold a key."""
+        return self.url.partition("?")[0] if self.is_web else self.url
+
+
+def fill_time(text: str, moment: datetime) -> str:
+    return TIME_PATTERN.sub(lambda match: moment.strftime(match[1]), text)
 
 
 class PipelineSettings(Table):

@@ -18,7 +18,8 @@ DEFAULT_PATH = Path("/etc/opsd/opsd.toml")
 
 
 class Retention(Table):
-    cache_days: float = Field(default=3, gt=0)
+    cache_days: float = Field(default=1, gt=0)
+    download_gigabytes: float = Field(default=20, gt=0)
     run_history_days: float = Field(default=90, gt=0)
     scene_days: float | None = Field(default=None, gt=0)
     product_days: float | None = Field(default=None, gt=0)
@@ -28,7 +29,7 @@ class Config(Table):
     state_dir: Path = Path("/var/lib/opsd")
     listen: str = Field(default="127.0.0.1:9464", pattern=r"^.+:\d{1,5}$")
     poll_seconds: float = Field(default=30, gt=0)
-    settle_seconds: float = Field(default=120, ge=0)
+    settle_seconds: float = Field(default=30, ge=0)
     catch_up_hours: int = Field(default=48, ge=1, le=24 * 366)
     workers: int = Field(default=2, ge=1, le=256)
     run_timeout_seconds: float = Field(default=600, gt=0)
@@ -48,6 +49,13 @@ class Config(Table):
         if not isinstance(tables, dict):
             return tables
         return {name: {**t, "name": name} if isinstance(t, dict) else t for name, t in tables.items()}
+
+    @field_validator("store")
+    @classmethod
+    def _check_store(cls, store: Location | None) -> Location | None:
+        if store and store.is_web:
+            raise ValueError("must be a folder or an s3:// URL; an S3 server's address goes in endpoint_url")
+        return store
 
     @property
     def store_location(self) -> Location:
