@@ -1,7 +1,7 @@
 """From samples to a sealed bundle."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
@@ -34,14 +34,15 @@ def train_bundle(
     job: Job,
     *,
     traits: Sequence[Traits] | None = None,
+    months: Collection[int] = (),
     data: str = "",
     rebuild: str = "",
     credit: str = "",
 ) -> Trained:
     """Split, fit, score on the held-out part, and seal a bundle in `out`, replacing the files there.
 
-    Giving each sample's `traits` saves loading every scene to learn them. `data`, `rebuild` and `credit` go
-    into the model card. Nothing in the bundle depends on when or where it was made.
+    Giving each sample's `traits` saves loading every scene to learn them. `months` narrows the validity.
+    `data`, `rebuild` and `credit` go into the model card. Nothing in it depends on when or where it was made.
     """
     modules = Pipeline(pipeline)
     require_enough(modules, len(samples))
@@ -50,6 +51,9 @@ def train_bundle(
 
         traits = [traits_of(sample.scene()) for sample in samples]
     validity = validity_of(modules, traits)
+    if unearned := set(months) - set(validity.months):
+        raise OpsdError(f"there are too few samples of month {min(unearned)} for a model to serve it")
+    validity = validity.model_copy(update={"months": tuple(sorted(set(months))) or validity.months})
     split = modules.train.split(samples)
     if not (split.train and split.validation and split.test):
         raise OpsdError("the samples are too close in time to hold any out; give a longer range")

@@ -108,6 +108,24 @@ class Registry:
             return "it has not been judged against the baseline and the models that are active now"
         return "; ".join(verdict.objections) or None
 
+    def waiting(self, pipeline: str, station: str = "") -> Bundle | None:
+        """The newest candidate that has passed the gate and needs only a person's word."""
+        used = {event.model for event in self._state.history}
+        for bundle in reversed(self.bundles()):
+            is_ours = (bundle.manifest.pipeline, bundle.manifest.validity.station or "") == (
+                pipeline,
+                station,
+            )
+            verdict = self.verdict(bundle.id) if is_ours and bundle.id not in used else None
+            if verdict and not verdict.dismissed and not self.objection(bundle):
+                return bundle
+        return None
+
+    def dismiss(self, bundle: Bundle) -> None:
+        """Stop a candidate from waiting. It can still be activated."""
+        if verdict := self.verdict(bundle.id):
+            write_record(verdict.model_copy(update={"dismissed": True}), self.verdict_path(bundle.id))
+
     def add(self, folder: Path) -> Bundle:
         """Copy a bundle in. Adding it again changes nothing, unless it mends a damaged copy."""
         source = open_bundle(folder)

@@ -33,8 +33,8 @@ def unpacked(path: Path) -> Iterator[Path]:
     with TemporaryDirectory() as folder:
         try:
             _unpack(path, Path(folder))
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-            raise BadBundleError(f"{path} is not a whole file from `opsd models export`: {error}") from None
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, ValueError) as error:
+            raise BadBundleError(f"cannot read {path} as a file from `opsd models export`: {error}") from None
         yield Path(folder)
 
 

@@ -36,6 +36,7 @@ class Verdict(Record):
     baseline: Contest
     # One for each active model that the candidate would take work from.
     models: tuple[Contest, ...] = ()
+    dismissed: bool = False
 
     @property
     def objections(self) -> list[str]:
