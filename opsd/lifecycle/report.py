@@ -13,8 +13,9 @@ import jinja2
 
 from opsd.pipelines.learning import Report, ReportTable, Sample
 from opsd.registry.bundle import Bundle
-from opsd.registry.records import FORMAT_VERSION, write_whole
+from opsd.registry.records import FORMAT_VERSION
 from opsd.registry.verdict import Verdict
+from opsd.storage.atomic import write_atomically
 from opsd.times import format_time
 
 _DOTS_PER_INCH = 130
@@ -67,8 +68,8 @@ class Evaluation:
             gate_table=self.verdict and ReportTable("Gate", *self.verdict.table()),
             figures={caption: _png(figure) for caption, figure in self.report.figures.items()},
         )
-        write_whole(page.with_suffix(".json"), json.dumps(summary, indent=1).encode())
-        write_whole(page, html.encode())
+        write_atomically(page.with_suffix(".json"), json.dumps(summary, indent=1).encode())
+        write_atomically(page, html.encode())
 
 
 def format_cell(value: str | float | None) -> str:

@@ -1,14 +1,13 @@
 """Versioned JSON files that a reader sees whole or not at all."""
 
-import os
 from pathlib import Path
 from typing import TypeVar
-from uuid import uuid4
 
 from pydantic import BaseModel, ValidationError
 
 from opsd.config.base import Table
 from opsd.errors import OpsdError
+from opsd.storage.atomic import write_atomically
 
 FORMAT_VERSION = 1
 
@@ -45,26 +44,17 @@ def read_record(kind: type[R], path: Path) -> R | None:
 
 
 def write_record(record: Record, path: Path) -> None:
-    write_whole(path, record.model_dump_json(indent=1).encode())
+    write_shared(path, record.model_dump_json(indent=1).encode())
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    partial = shared_folder(path.parent) / f".{uuid4().hex}"
-    try:
-        with partial.open("wb") as stream:
-            stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.chmod(0o664)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def write_shared(path: Path, data: bytes) -> None:
+    shared_folder(path.parent)
+    write_atomically(path, data)
 
 
 def shared_folder(path: Path) -> Path:
     """Make a folder that both the daemon and the operators in its group can write to."""
     if not path.is_dir():
-        shared_folder(path.parent)
-        path.mkdir(exist_ok=True)
+        path.mkdir(parents=True, exist_ok=True)
         path.chmod(0o2775)
     return path

@@ -4,6 +4,7 @@ Anyone in the daemon's group may add a bundle or a verdict. Only the holder of t
 `adopt_bundled`, `activate`, `rollback` and `pull`, which write `active.json`.
 """
 
+import hashlib
 import os
 import shutil
 from collections.abc import Callable
@@ -15,11 +16,14 @@ from typing import Literal
 
 from opsd.config.base import Table
 from opsd.errors import OpsdError
-from opsd.registry.bundle import BUNDLED, MANIFEST, BadBundleError, Bundle, Traits, open_bundle
-from opsd.registry.records import Record, read_record, shared_folder, write_record
+from opsd.registry.bundle import BUNDLED, FILE_NAME, MANIFEST, BadBundleError, Bundle, Traits, open_bundle
+from opsd.registry.records import Record, read_record, shared_folder, write_record, write_shared
 from opsd.registry.verdict import Verdict
+from opsd.storage.store import Store
 
-ACTIVE = "active.json"
+ACTIVE, GATE, REPORTS = "active.json", "gate", "reports"
+# The store holds a copy of the folder under this prefix.
+PREFIX = "models/"
 
 
 class GateError(OpsdError):
@@ -45,6 +49,7 @@ class Registry:
     def __init__(self, folder: Path, now: Callable[[], datetime] = lambda: datetime.now(UTC)) -> None:
         self.folder = folder
         self._now = now
+        self._pushed: dict[str, int] = {}
         self.reload()
 
     def reload(self) -> None:
@@ -85,10 +90,10 @@ class Registry:
         return read_record(Verdict, self.verdict_path(model))
 
     def verdict_path(self, model: str) -> Path:
-        return self.folder / "gate" / f"{model}.json"
+        return self.folder / GATE / f"{model}.json"
 
     def report_path(self, model: str) -> Path:
-        return self.folder / "reports" / f"{model}.html"
+        return self.folder / REPORTS / f"{model}.html"
 
     def rivals(self, bundle: Bundle) -> list[Bundle]:
         """The active models that activating `bundle` would take work from."""
@@ -179,6 +184,44 @@ class Registry:
         self._record("rollback", stack[0].id, by)
         return stack[0]
 
+    def push(self, store: Store) -> None:
+        """Copy what is new to the store. Cheap when nothing is. `active.json` goes after all that it names."""
+        for bundle in self.bundles():
+            if bundle.id not in self._pushed and self._is_whole(bundle.id):
+                for name in (*bundle.manifest.files, MANIFEST):
+                    self._push_file(store, bundle.path / name)
+                self._pushed[bundle.id] = 0
+        for pattern in (f"{GATE}/[a-z]*", f"{REPORTS}/[a-z]*", ACTIVE):
+            for file in self.folder.glob(pattern):
+                if self._pushed.get(str(file)) != (changed := file.stat().st_ctime_ns):
+                    self._push_file(store, file)
+                    self._pushed[str(file)] = changed
+
+    def pull(self, store: Store) -> None:
+        """Restore what is missing or damaged. Activations come back only if nobody has made any here."""
+        names: dict[str, list[str]] = {}
+        for key in store.list(PREFIX):
+            folder, _, name = key.removeprefix(PREFIX).partition("/")
+            if FILE_NAME.fullmatch(folder) and FILE_NAME.fullmatch(name):
+                names.setdefault(folder, []).append(name)
+        for folder, files in names.items():
+            if folder in (GATE, REPORTS):
+                missing = [name for name in files if not (self.folder / folder / name).exists()]
+                _download(store, folder, missing, shared_folder(self.folder) / folder)
+            elif MANIFEST in files and not self._is_whole(folder):
+                with TemporaryDirectory() as scratch:
+                    _download(store, folder, files, Path(scratch))
+                    self.add(Path(scratch))
+        if all(event.action == "adopt" for event in self.history()) and (state := store.get(PREFIX + ACTIVE)):
+            write_shared(self.folder / ACTIVE, state)
+        self.reload()
+
+    def _push_file(self, store: Store, file: Path) -> None:
+        key, data = PREFIX + file.relative_to(self.folder).as_posix(), file.read_bytes()
+        digest = hashlib.sha256(data).hexdigest()
+        if (store.head(key) or {}).get("sha256") != digest:
+            store.put(key, data, {"sha256": digest})
+
     def _record(
         self,
         action: Literal["adopt", "activate", "rollback"],
@@ -225,6 +268,12 @@ def select_bundled(pipeline: str, traits: Traits) -> Bundle | None:
     """The shipped model for a scene, where there is no state folder."""
     ours = (bundle for bundle in bundled() if bundle.manifest.pipeline == pipeline)
     return next((bundle for bundle in ours if bundle.manifest.validity.covers(traits)), None)
+
+
+def _download(store: Store, folder: str, names: list[str], out: Path) -> None:
+    for name in names:
+        if (data := store.get(f"{PREFIX}{folder}/{name}")) is not None:
+            write_shared(out / name, data)
 
 
 def _first_valid(bundle: Bundle, stack: list[Bundle]) -> list[Bundle]:

@@ -7,6 +7,7 @@ from opsd.errors import OpsdError
 from opsd.registry import registry as module
 from opsd.registry.bundle import BadBundleError, Traits
 from opsd.registry.registry import GateError, Registry, select_bundled
+from opsd.storage.folder import FolderStore
 from tests.registry.bundles import add_candidate, damage, make_bundle
 
 JANUARY = Traits(month=1, satellite="FY-4A")
@@ -150,3 +151,31 @@ def test_an_unreadable_state_is_never_taken_for_an_empty_one(registry, text, wor
 def test_the_parent_side_imports_no_array_library():
     code = "import sys, opsd.daemon.learning, opsd.cli.models; assert 'numpy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_lost_registry_is_restored_from_the_store(registry, tmp_path):
+    store = FolderStore(tmp_path / "store")
+    first = activated(registry, "a")
+    registry.push(store)
+    forced = registry.activate(add_candidate(registry, "b", objection="poor").id, "ana", override=True)
+    waiting = add_candidate(registry, "c")
+    registry.push(store)
+
+    restored = Registry(tmp_path / "restored")
+    restored.pull(store)
+    assert [bundle.id for bundle in restored.active("tropopause")] == [forced.id, first.id]
+    assert restored.history() == registry.history()
+    assert restored.waiting("tropopause").id == waiting.id
+
+
+def test_pushing_again_writes_nothing_and_never_spreads_damage(registry, tmp_path, monkeypatch):
+    store = FolderStore(tmp_path / "store")
+    bundle = activated(registry, "a")
+    registry.push(store)
+    damage(bundle.path / "weights.txt")
+    monkeypatch.setattr(store, "put", lambda key, *rest: pytest.fail(f"{key} was written again"))
+    Registry(registry.folder).push(store)
+    registry.rollback("tropopause", None, "ana")
+    registry.pull(store)
+    assert (bundle.path / "weights.txt").read_text() == "a"
+    assert registry.active("tropopause") == []
