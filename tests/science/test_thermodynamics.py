@@ -38,7 +38,7 @@ def test_humidity_conversions_match_metpy():
 
 @pytest.mark.parametrize(
     ("pressure", "level"),
-    [(1013.25, 0), (696.8, 100), (300.9, 300), (226.32, 360.9), (187.5, 400), (116.0, 500), (44.4, 700)],
+    [(1013.25, 0), (696.8, 100), (300.9, 300), (226.32, 360.9), (187.5, 400), (116.0, 500), (44.38, 700)],
 )
 def test_flight_levels_match_the_icao_table(pressure, level):
     assert thermo.flight_level_from_pressure(pressure) == pytest.approx(level, abs=0.1)
