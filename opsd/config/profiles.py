@@ -14,6 +14,8 @@ class ProfileSettings(HourlySettings):
     north: float = Field(default=60, ge=0, le=65, multiple_of=0.25)
     west: float = Field(default=95, ge=60, le=180, multiple_of=0.25)
     east: float = Field(default=160, ge=60, le=180, multiple_of=0.25)
+    # For each worker. The product is the same with any number.
+    threads: int = Field(default=1, ge=1, le=256)
 
     @model_validator(mode="after")
     def _check_box(self) -> Self:

@@ -1,0 +1,119 @@
+"""Pictures of a profiles product or scene: two maps, and the sounding at a point."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+from opsd.config.profiles import ProfileSettings
+from opsd.errors import UsageError
+from opsd.pipelines.profiles.infer import infer
+from opsd.science.grids import PRESSURE_LEVELS
+from opsd.science.terrain import terrain
+from opsd.science.thermodynamics import mixing_ratio_from_relative_humidity
+
+_MAPS: dict[str, tuple[str, dict[str, Any]]] = {
+    "tpw": ("Total precipitable water (mm)", {"cmap": "YlGnBu", "vmin": 0, "vmax": 70}),
+    "cape": ("CAPE (J/kg)", {"cmap": "YlOrRd", "vmin": 0, "vmax": 3000}),
+    "ir105": ("Brightness temperature at 10.5 um (K)", {"cmap": "Greys", "vmin": 200, "vmax": 310}),
+    "wv069": ("Brightness temperature at 6.9 um (K)", {"cmap": "BrBG_r", "vmin": 210, "vmax": 270}),
+}
+_COAST_STEP = 0.25
+
+
+def plot(dataset: xr.Dataset, point: tuple[float, float] | None = None) -> Figure:
+    """Without a point, the sounding is that of the column with the most CAPE."""
+    is_scene = "brightness_temperature" in dataset
+    product = infer(dataset, None, ProfileSettings()) if is_scene else dataset
+    if is_scene:
+        fields = {name: dataset["brightness_temperature"].sel(channel=name) for name in ("ir105", "wv069")}
+    else:
+        fields = {name: product[name] for name in ("tpw", "cape")}
+    column = _column(product, point)
+
+    figure = Figure(figsize=(12, 9), layout="constrained")
+    maps, sounding = figure.subfigures(2, 1)
+    for ax, (name, field) in zip(maps.subplots(1, 2), fields.items(), strict=True):
+        title, style = _MAPS[name]
+        mesh = ax.pcolorfast(
+            _limits(field["lon"].values), _limits(field["lat"].values), field.values, **style
+        )
+        maps.colorbar(mesh, ax=ax, shrink=0.8, extend="both" if is_scene else "max")
+        draw_coast(ax, field["lat"].values, field["lon"].values)
+        ax.plot(column["lon"], column["lat"], "o", color="black", markerfacecolor="white", clip_on=False)
+        ax.set_title(title)
+    _draw_sounding(sounding, column)
+    what = "scene" if is_scene else f"refinement: {product.attrs['refinement']}"
+    simulated = ", simulated" if "opsd_simulated" in dataset.attrs else ""
+    time = np.datetime_as_string(dataset["time"].values, "m").replace("T", " ")
+    figure.suptitle(f"GK2A profiles, {time} UTC ({what}{simulated})", fontweight="bold", parse_math=False)
+    return figure
+
+
+def draw_coast(ax: Axes, lat: Any, lon: Any, margin: float = _COAST_STEP / 2) -> None:
+    """Frame a map round some positions. Grey shows where it has no data."""
+    (south, north), (west, east) = _limits(lat, margin), _limits(lon, margin)
+    ground = terrain(*(np.arange(a, b + _COAST_STEP, _COAST_STEP) for a, b in ((south, north), (west, east))))
+    land = ground["land_fraction"]
+    if land.min() < 0.5 < land.max():
+        ax.contour(land["lon"], land["lat"], land, [0.5], colors="0.15", linewidths=0.5)
+    ax.set(xlim=(west, east), ylim=(south, north), xlabel="Longitude (°E)", ylabel="Latitude (°N)")
+    ax.set(facecolor="0.85", aspect=1 / np.cos(np.radians((south + north) / 2)))
+
+
+def pressure_axis(ax: Axes) -> None:
+    ticks = [1000, 850, 700, 500, 400, 300, 200, 100]
+    ax.set(yscale="log", ylim=(1020, 100), ylabel="Pressure (hPa)")
+    ax.set_yticks(ticks, map(str, ticks))
+    ax.yaxis.set_minor_locator(NullLocator())
+
+
+def _limits(values: Any, margin: float = _COAST_STEP / 2) -> tuple[float, float]:
+    return float(values.min() - margin), float(values.max() + margin)
+
+
+def _column(product: xr.Dataset, point: tuple[float, float] | None) -> xr.Dataset:
+    if point is None:
+        return product.isel(product["cape"].fillna(-1).argmax(("lat", "lon")))
+    (south, north), (west, east) = _limits(product["lat"].values), _limits(product["lon"].values)
+    if not (south <= point[0] <= north and west <= point[1] <= east):
+        lat, lon = product["lat"].values, product["lon"].values
+        box = f"{lat[0]:g} to {lat[-1]:g} N, {lon[0]:g} to {lon[-1]:g} E"
+        raise UsageError(f"the point {point[0]:g} N {point[1]:g} E is off the grid; choose one within {box}")
+    return product.sel(lat=point[0], lon=point[1], method="nearest")
+
+
+def _draw_sounding(figure: Any, column: xr.Dataset) -> None:
+    temperature, humidity = column["air_temperature"].values, column["relative_humidity"].values
+    warming, moistening = (
+        column[f"{name}_adjustment"].values for name in ("air_temperature", "relative_humidity")
+    )
+    refined = np.nan_to_num([warming, moistening]).any()
+    states = {
+        "unrefined": (temperature - warming, humidity - moistening, {"color": "0.35", "linestyle": "--"})
+    }
+    if refined:
+        states["refined"] = temperature, humidity, {"color": "tab:blue"}
+    labels = ["Temperature (K)", "Mixing ratio (g/kg)", "Relative humidity (%)"]
+    axes = figure.subplots(1, 4 if refined else 3, sharey=True)
+    for name, (kelvin, percent, style) in states.items():
+        vapour = mixing_ratio_from_relative_humidity(PRESSURE_LEVELS, kelvin, percent)
+        for ax, values in zip(axes, (kelvin, vapour, percent), strict=False):
+            ax.plot(values, PRESSURE_LEVELS, label=name, **style)
+    if refined:
+        axes[3].plot(warming, PRESSURE_LEVELS, color="tab:blue")
+        axes[3].axvline(0, color="0.35", linestyle="--")
+    for ax, label in zip(axes, [*labels, "Refined minus unrefined temperature (K)"], strict=False):
+        ax.axhspan(1020, min(float(column["surface_pressure"]), 1020), color="tan")
+        ax.set_xlabel(label)
+        ax.grid(alpha=0.3)
+    pressure_axis(axes[0])
+    axes[0].legend()
+    axes[2].set_xlim(0, 102)
+    facts = f"TPW {column['tpw']:.1f} mm, CAPE {column['cape']:.0f} J/kg"
+    facts += f" (unrefined {column['cape_unrefined']:.0f})" if refined else ""
+    facts = facts if np.isfinite(temperature).any() else "no profile here"
+    figure.suptitle(f"Sounding at {column['lat']:.2f} N {column['lon']:.2f} E: {facts}")
