@@ -2,8 +2,8 @@
 
 from opsd.pipelines.spec import Spec
 
-# A month's scene reaches this far into its neighbours: a ten-day gap and a week beyond it.
-MARGIN_HOURS = 408
+# A month's scene reaches this far into its neighbours. Whole days, and with any clock less than a February.
+MARGIN_HOURS = 648
 
 # Rows are kept as written, so only the settings that decide how stamps are read shape a scene.
 _READING = frozenset({"time_column", "date_order"})
