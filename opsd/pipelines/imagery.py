@@ -1,0 +1,47 @@
+"""What the scenes of the two satellite pipelines have in common."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from opsd.science.grids import Grid
+from opsd.times import format_time
+
+# A power of two is exact in single precision and compresses well; 16 bits would be too coarse for 0.001 K.
+_STEPS_PER_KELVIN = 1024
+
+
+def imagery_scene(
+    kelvin: NDArray[Any],
+    channels: Sequence[str],
+    grid: Grid,
+    slot: datetime,
+    *,
+    satellite: str,
+    longitude: float,
+    scan: str,
+    start: datetime,
+) -> xr.Dataset:
+    """A scene of brightness temperatures (channel, lat, lon)."""
+    rounded = np.rint(kelvin.astype(np.float32, copy=False) * _STEPS_PER_KELVIN) / _STEPS_PER_KELVIN
+    described = {"standard_name": "toa_brightness_temperature", "long_name": "brightness temperature"}
+    coords: dict[str, Any] = {
+        "channel": ("channel", np.array(channels), {"long_name": "instrument channel"}),
+        "time": ((), np.datetime64(slot.replace(tzinfo=None), "ns"), {"standard_name": "time"}),
+    }
+    return xr.Dataset(
+        {"brightness_temperature": (("channel", "lat", "lon"), rounded, described | {"units": "K"})},
+        coords | grid.coords,
+        {
+            "title": f"{satellite} scene",
+            "satellite": satellite,
+            "sub_satellite_longitude": longitude,
+            "grid": grid.name,
+            "scan": scan,
+            "scan_start": format_time(start),
+        },
+    )
