@@ -19,8 +19,8 @@ from opsd.simulate.weather import BREAK_DISTANCES, LEVELS
 DATA = Path(os.environ["OPSD_TEST_DATA"], "reference")
 BREAK_PRESSURE = 165  # hPa
 CREDIT = (
-    "Fitted to NOAA NCEP GFS states and to libRadtran 2.0.6 output (Emde et al. 2016; Gasteiger et al. 2014). "
-    "Sonde sites are the positions of active stations in NOAA NCEI's IGRA 2."
+    "Fitted to NOAA NCEP GFS states and to libRadtran 2.0.6 output (Emde et al. 2016; "
+    "Gasteiger et al. 2014). Sonde sites are the positions of active stations in NOAA NCEI's IGRA 2."
 )
 
 

@@ -3,8 +3,8 @@
 from datetime import datetime
 
 import numpy as np
-import xarray as xr
 
+from opsd.formats.sondes import Sounding
 from opsd.science.grids import PRESSURE_LEVELS, Grid
 from opsd.science.thermodynamics import mixing_ratio_from_relative_humidity, saturation_mixing_ratio
 from opsd.simulate.coefficients import fitted
@@ -45,7 +45,12 @@ def retrieved_profiles(state: Weather, seed: int, moment: datetime, grid: Grid) 
     moist *= _HUMIDITY_ERROR * (1 + cloud * (_HUMIDITY_IN_CLOUD - 1)) / warm
     truth = state.relative_humidity[:_COUNT]
     odds = truth / (115 - truth) * np.exp(_HUMIDITY_BIAS + moist)
-    return profile_variables(temperature, np.minimum(115 * odds / (1 + odds), 100))
+    humidity = np.minimum(115 * odds / (1 + odds), 100)
+    return {
+        "air_temperature": temperature,
+        "mixing_ratio": mixing_ratio_from_relative_humidity(_LEVELS, temperature, humidity),
+        "relative_humidity": humidity,
+    }
 
 
 def true_profiles(state: Weather) -> dict[str, Array]:
@@ -56,21 +61,12 @@ def true_profiles(state: Weather) -> dict[str, Array]:
     }
 
 
-def profile_variables(temperature: Array, humidity: Array) -> dict[str, Array]:
-    levels = _LEVELS.reshape(-1, *[1] * (temperature.ndim - 1))
-    return {
-        "air_temperature": temperature,
-        "mixing_ratio": mixing_ratio_from_relative_humidity(levels, temperature, humidity),
-        "relative_humidity": humidity,
-    }
-
-
-def soundings(state: Weather, seed: int, moment: datetime, grid: Grid) -> xr.Dataset:
-    """Ascents at 00 and 12 UTC from the IGRA sites within the grid; an empty dataset if there are none."""
+def soundings(state: Weather, seed: int, moment: datetime, grid: Grid) -> list[Sounding]:
+    """Ascents at 00 and 12 UTC from the IGRA sites within the grid."""
     lat, lon = fitted("sonde_sites").astype(float).round(2).T
     inside = (grid.lat[0] <= lat) & (lat <= grid.lat[-1]) & (grid.lon[0] <= lon) & (lon <= grid.lon[-1])
     if moment.hour % 12 or not inside.any():
-        return xr.Dataset()
+        return []
     rows = np.abs(grid.lat[:, None] - lat[inside]).argmin(axis=0)
     columns = np.abs(grid.lon[:, None] - lon[inside]).argmin(axis=0)
     # A sonde samples a point, not a cell: these are about ERA5's errors against sondes in Table 4.
@@ -78,13 +74,8 @@ def soundings(state: Weather, seed: int, moment: datetime, grid: Grid) -> xr.Dat
     temperature = state.temperature[:_COUNT, rows, columns] + 0.7 * noise[0]
     humidity = np.clip(state.relative_humidity[:_COUNT, rows, columns] * (1 + 0.15 * noise[1]), 1, 100)
     aloft = PRESSURE_LEVELS[:, None] <= state.surface_pressure[rows, columns]
-    variables = {
-        f"sonde_{name}": (("sonde", "pressure"), np.where(aloft, values, np.nan).T)
-        for name, values in profile_variables(temperature, humidity).items()
-    }
-    sites = {
-        "sonde_id": ("sonde", [f"ZZXSIM{index:05}" for index in np.flatnonzero(inside)]),
-        "sonde_lat": ("sonde", lat[inside]),
-        "sonde_lon": ("sonde", lon[inside]),
-    }
-    return xr.Dataset(variables, sites)
+    profiles = np.where(aloft, [temperature, humidity], np.nan)
+    return [
+        Sounding(f"ZZXSIM{site:05}", moment, float(lat[site]), float(lon[site]), True, profiles[..., column])
+        for column, site in enumerate(np.flatnonzero(inside))
+    ]

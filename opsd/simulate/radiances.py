@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from opsd.formats import ami
 from opsd.science.grids import Grid
+from opsd.simulate import agri
 from opsd.simulate.coefficients import fitted
 from opsd.simulate.weather import LEVELS, Array, Weather
 
@@ -41,7 +43,7 @@ BANDS: Mapping[str, Mapping[str, tuple[float, str]]] = {
         "ir133": (13.3, "ahi_b16"),
     },
 }
-LONGITUDES = {"FY-4A": 104.7, "FY-4B": 105.0, "GK2A": 128.2}
+LONGITUDES = agri.LONGITUDES | {"GK2A": ami.LONGITUDE}
 # One pixel's noise in K.
 NOISE = 0.2
 

@@ -13,12 +13,14 @@ from opsd.config.tropopause import TropopauseSettings
 from opsd.errors import UsageError
 from opsd.pipelines.learning import Sample
 from opsd.pipelines.profiles import prepare as profiles
+from opsd.pipelines.profiles.references import make_reference
 from opsd.pipelines.tropopause import prepare as tropopause
-from opsd.science.grids import PRESSURE_LEVELS, TROPOPAUSE_GRID, Grid, profile_grid
+from opsd.science.grids import TROPOPAUSE_GRID, Grid, profile_grid
 from opsd.simulate.observations import retrieved_profiles, soundings, true_profiles
 from opsd.simulate.radiances import LONGITUDES, NOISE, brightness_temperatures
 from opsd.simulate.waves import generator
 from opsd.simulate.weather import Array, Weather, tropopause_pressure, weather
+from opsd.times import format_time
 
 _SIMULATED = {"opsd_simulated": "true"}
 # A scene and its reference are loaded one after the other.
@@ -47,7 +49,7 @@ def _tropopause_scene(seed: int, settings: TropopauseSettings, satellite: str, s
     measured = _measured(weather(seed, start, TROPOPAUSE_GRID), seed, start, TROPOPAUSE_GRID, satellite)
     scan = "REGC" if settings.scan_minute else "DISK"
     scene = tropopause.make_scene(measured, slot, satellite, LONGITUDES[satellite], scan, start)
-    return scene.assign_attrs(_SIMULATED)
+    return scene.assign_attrs(_SIMULATED, pipeline="tropopause", slot=format_time(slot))
 
 
 def _tropopause_reference(seed: int, settings: TropopauseSettings, slot: datetime) -> xr.Dataset:
@@ -61,15 +63,15 @@ def _profile_scene(seed: int, grid: Grid, slot: datetime) -> xr.Dataset:
     fields = retrieved_profiles(state, seed, slot, grid)
     fields["brightness_temperature"] = _measured(state, seed, slot, grid, "GK2A")
     fields["cloud_mask"] = (state.cloudiness >= 0.5).astype(np.float32)
-    return profiles.make_scene(fields, slot, grid).assign_attrs(_SIMULATED)
+    scene = profiles.make_scene(fields, slot, grid)
+    return scene.assign_attrs(_SIMULATED, pipeline="profiles", slot=format_time(slot))
 
 
 def _profile_reference(seed: int, grid: Grid, slot: datetime) -> xr.Dataset:
     state = _shared_weather(seed, slot, grid)
-    variables = {name: (("pressure", "lat", "lon"), values) for name, values in true_profiles(state).items()}
-    reference = xr.Dataset(variables, {"pressure": PRESSURE_LEVELS, **grid.coords}, _SIMULATED)
-    reference["surface_pressure"] = ("lat", "lon"), state.surface_pressure.copy()
-    return reference.assign(soundings(state, seed, slot, grid))
+    ascents = soundings(state, seed, slot, grid)
+    reference = make_reference(true_profiles(state), state.surface_pressure.copy(), ascents, grid)
+    return reference.assign_attrs(_SIMULATED)
 
 
 def _measured(state: Weather, seed: int, moment: datetime, grid: Grid, satellite: str) -> Array:

@@ -1,0 +1,178 @@
+"""Simulated granules and references on disk, in the real layouts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opsd.config.profiles import ProfileSettings
+from opsd.config.tropopause import TropopauseSettings
+from opsd.errors import UsageError
+from opsd.formats.agri import disk_view
+from opsd.formats.sondes import Sounding
+from opsd.pipelines import Pipeline
+from opsd.pipelines.tropopause.references import stamps
+from opsd.science.grids import PRESSURE_LEVELS, TROPOPAUSE_GRID, Grid, profile_grid, regular_grid
+from opsd.science.navigation import View
+from opsd.science.regridding import plan_grid
+from opsd.simulate import agri, ami
+from opsd.simulate.fields import Gridded, sample
+from opsd.simulate.observations import retrieved_profiles, soundings
+from opsd.simulate.radiances import BANDS, LONGITUDES, NOISE, brightness_temperatures
+from opsd.simulate.references import write_era5_profiles, write_era5_vorticity, write_igra, write_merra2
+from opsd.simulate.waves import generator
+from opsd.simulate.weather import Array, weather
+from opsd.times import floor_hour, hours
+
+# Granules' names are read for years that start with 2.
+_YEARS = range(2001, 2200)
+MAX_DAYS = 3660
+# The pixels of the small AMI files, in km at the sub-satellite point: the real ones have 2 and 6.
+_CHANNEL_KM, _PROFILE_KM = 6, 12
+# Degrees from the sub-satellite point to the limb, and from a grid to the furthest pixel that it reads.
+_LIMB, _MARGIN = 82, 1
+_ERA5_PLATEAU = regular_grid(26, 40, 70, 103.75, 0.25, 0.25)
+
+Progress = Callable[[str, int, int], None]
+
+
+def simulate(
+    pipeline: str,
+    start: datetime,
+    end: datetime,
+    out: Path,
+    seed: int = 0,
+    settings: Any = None,
+    *,
+    granules: bool = True,
+    references: bool = True,
+    full_disk: bool = False,
+    satellite: str | None = None,
+    progress: Progress = lambda stage, done, total: None,
+) -> list[Path]:
+    """Write each whole hour of [start, end) to `out`/granules and `out`/references, and return the files.
+
+    Only the surroundings of the product's grid are filled, unless `full_disk` is set.
+    """
+    satellite = _checked_satellite(pipeline, satellite)
+    if start.year not in _YEARS or end.year not in _YEARS or end - start > timedelta(days=MAX_DAYS):
+        raise UsageError(f"simulate at most {MAX_DAYS} days, within the years {_YEARS[0]} to {_YEARS[-1]}")
+    slots = list(hours(start, end))
+    if not slots:
+        raise UsageError("no whole hour lies between --from and --to, which is exclusive")
+    if pipeline == "tropopause":
+        settings = settings or TropopauseSettings()
+        scans = (_agri(out / "granules", slot, seed, settings, satellite, full_disk) for slot in slots)
+        truth = _tropopause_references(out / "references", slots, seed, settings)
+    else:
+        box = settings or ProfileSettings()
+        grid = profile_grid(box.south, box.north, box.west, box.east)
+        scans = (_ami(out / "granules", slot, seed, grid, full_disk) for slot in slots)
+        truth = _profile_references(out / "references", slots, seed, grid)
+    written: list[Path] = []
+    for stage, wanted, hourly in (("granules", granules, scans), ("references", references, truth)):
+        for done, paths in enumerate(hourly if wanted else (), 1):
+            written += paths
+            progress(stage, done, len(slots))
+    return written
+
+
+def _checked_satellite(pipeline: str, satellite: str | None) -> str:
+    if Pipeline(pipeline).name == "stations":
+        raise UsageError(
+            "stations are not simulated: their bundled model is trained on real data and serves real files; "
+            "`opsd demo` runs it on a real station"
+        )
+    choices = list(agri.LONGITUDES) if pipeline == "tropopause" else ["GK2A"]
+    if satellite is not None and satellite.upper() not in choices:
+        raise UsageError(f"{pipeline} is simulated for {' or '.join(choices)}, not for {satellite!r}")
+    return (satellite or choices[0]).upper()
+
+
+def _agri(
+    folder: Path, slot: datetime, seed: int, settings: TropopauseSettings, satellite: str, full_disk: bool
+) -> list[Path]:
+    start = slot + timedelta(minutes=settings.scan_minute)
+    lattice = _lattice(TROPOPAUSE_GRID, LONGITUDES[satellite] if full_disk else None)
+    clean = brightness_temperatures(weather(seed, start, lattice), lattice, satellite)
+    # No disk starts at half past.
+    scan = "REGC" if settings.scan_minute else "DISK"
+    disk = disk_view(LONGITUDES[satellite])
+    window = agri.SCANS[scan][0] if full_disk else plan_grid(disk, TROPOPAUSE_GRID).window
+    fields = {
+        channel: _noisy(lattice, values, generator(seed, channel, start), disk.crop(window))
+        for channel, values in zip(BANDS[satellite], clean, strict=True)
+    }
+    return [agri.write_agri(folder, start, fields, satellite=satellite, scan=scan, window=window)]
+
+
+def _ami(folder: Path, slot: datetime, seed: int, grid: Grid, full_disk: bool) -> list[Path]:
+    near = _lattice(grid, None)
+    lattice = _lattice(grid, LONGITUDES["GK2A"]) if full_disk else near
+    image = ami.VIEWS["fd020ge"] if full_disk else ami.sector(grid, _CHANNEL_KM)
+    sounder = ami.VIEWS["fd060ge"] if full_disk else ami.sector(grid, _PROFILE_KM)
+    state = weather(seed, slot, lattice)
+    paths = []
+    for channel, values in zip(BANDS["GK2A"], brightness_temperatures(state, lattice, "GK2A"), strict=True):
+        pixels = _noisy(lattice, values, generator(seed, channel, slot), image.view)
+        paths.append(ami.write_channel(folder, slot, channel, pixels, image))
+    paths.append(
+        ami.write_cloud_mask(folder, slot, Gridded(lattice.lat, lattice.lon, state.cloudiness), image)
+    )
+    # Profiles for a whole disk would take gigabytes, so they are filled round the grid only.
+    retrieved = retrieved_profiles(weather(seed, slot, near) if full_disk else state, seed, slot, near)
+    temperature, mixing_ratio, humidity = (
+        Gridded(near.lat, near.lon, values) for values in retrieved.values()
+    )
+    window = sounder.window(grid)
+    # The required file comes last, so that a daemon never sees an hour half delivered.
+    last = ami.write_profiles(
+        folder, slot, PRESSURE_LEVELS, temperature, mixing_ratio, humidity, sounder, window=window
+    )
+    return [*paths, last]
+
+
+def _noisy(lattice: Grid, values: Array, noise: np.random.Generator, view: View) -> Array:
+    pixels = sample(Gridded(lattice.lat, lattice.lon, values), view)
+    return pixels + NOISE * noise.standard_normal(pixels.shape, np.float32)
+
+
+def _lattice(grid: Grid, disk_longitude: float | None) -> Grid:
+    """The grid's own nodes, continued beyond it, so that granules show the weather of direct scenes."""
+    axes = []
+    for nodes, centre in ((grid.lat, 0), (grid.lon, disk_longitude or 0)):
+        low, high = (nodes[0], nodes[-1]) if disk_longitude is None else (centre - _LIMB, centre + _LIMB)
+        step = nodes[1] - nodes[0]
+        first, last = np.floor((low - _MARGIN - nodes[0]) / step), np.ceil((high + _MARGIN - nodes[0]) / step)
+        axes.append(nodes[0] + step * np.arange(first, last + 1))
+    return Grid(f"round {grid.name}, disk at {disk_longitude}", *axes)
+
+
+def _tropopause_references(
+    folder: Path, slots: Sequence[datetime], seed: int, settings: TropopauseSettings
+) -> Iterator[list[Path]]:
+    done: set[datetime] = set()
+    for slot in slots:
+        needed = set(stamps(slot, settings))
+        if settings.label == "merra2":
+            needed = {floor_hour(stamp).replace(hour=0) for stamp in needed}
+            yield [write_merra2(folder, day, seed, TROPOPAUSE_GRID) for day in sorted(needed - done)]
+        else:
+            yield [write_era5_vorticity(folder, hour, seed, _ERA5_PLATEAU) for hour in sorted(needed - done)]
+        done = needed
+
+
+def _profile_references(
+    folder: Path, slots: Sequence[datetime], seed: int, grid: Grid
+) -> Iterator[list[Path]]:
+    ascents: list[Sounding] = []
+    for slot in slots:
+        state = weather(seed, slot, grid)
+        paths = write_era5_profiles(folder, slot, state, grid)
+        ascents += soundings(state, seed, slot, grid)
+        if slot == slots[-1] or (slot + timedelta(hours=1)).month != slot.month:
+            paths += write_igra(folder, ascents)
+            ascents = []
+        yield paths
