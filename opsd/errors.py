@@ -31,6 +31,7 @@ class Refusal(StrEnum):
     AMBIGUOUS = "ambiguous"
     TOO_LARGE = "too_large"
     SIMULATED = "simulated"
+    UNREADABLE = "unreadable"
     CRASHED = "crashed"
 
 

@@ -1,6 +1,8 @@
 """Options and printing that the commands share."""
 
 import json
+import os
+import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -32,7 +34,11 @@ ToOption = Annotated[str, typer.Option("--to", metavar="TIME", help="ISO 8601, U
 def load(path: Path | None) -> "Config":
     from opsd.config.site import load_config
 
-    return load_config(path)
+    config = load_config(path)
+    # Where a group shares the state folder, what one member writes there the others and the daemon must too.
+    if config.state_dir.is_dir() and config.state_dir.stat().st_mode & stat.S_IWGRP:
+        os.umask(os.umask(0o077) & ~stat.S_IRWXG)
+    return config
 
 
 def time_range(start: str, end: str) -> tuple[datetime, datetime]:

@@ -1,5 +1,212 @@
 """Reprocessing, pausing and withdrawing."""
 
+from collections import Counter
+from enum import StrEnum
+from itertools import groupby
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from opsd.cli.console import (
+    ConfigOption,
+    FromOption,
+    JsonOption,
+    PipelineArgument,
+    StationOption,
+    ToOption,
+    load,
+    print_json,
+    print_table,
+    printable,
+    progress_bar,
+    time_range,
+)
+from opsd.errors import OpsdError, UsageError
+
+if TYPE_CHECKING:
+    from opsd.config.site import Config
+    from opsd.ledger.requests import Reprocess
+
 app = typer.Typer()
+requests_app = typer.Typer()
+app.add_typer(requests_app, name="requests")
+ReasonOption = Annotated[
+    str, typer.Option("--reason", metavar="TEXT", help="Why; it is recorded with your name.")
+]
+
+
+class Only(StrEnum):
+    MISSING = "missing"
+    FAILED = "failed"
+    STALE = "stale"
+    ALL = "all"
+
+
+@app.command()
+def reprocess(
+    pipeline: PipelineArgument,
+    start: FromOption,
+    end: ToOption,
+    only: Annotated[
+        Only | None, typer.Option(help="Default: missing, failed, stale and withdrawn slots.")
+    ] = None,
+    station: StationOption = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="ID", help="Use this model, not the active one.")
+    ] = None,
+    from_raw: Annotated[bool, typer.Option("--from-raw", help="Read the raw files again.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and do nothing.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Follow it; with no daemon, do the work.")] = False,
+    dask: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
+    reason: ReasonOption = "",
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Queue a range of slots to be made again."""
+    from opsd.daemon import control
+    from opsd.ledger.lock import daemon_is_running
+    from opsd.ledger.requests import Reprocess
+
+    first, last = time_range(start, end)
+    site = load(config)
+    choice: dict[str, Any] = {
+        "only": only and only.value,
+        "station": station,
+        "model": model,
+        "from_raw": from_raw,
+    }
+    command = Reprocess(pipeline=pipeline, start=first, end=last, dask=dask, reason=reason, **choice)
+    if dry_run:
+        _show_plan(site, command, as_json)
+        return
+    number = int(control.submit(site, command))
+    if wait:
+        with progress_bar() as progress:
+            control.wait_for(site, number, progress)
+    elif not as_json:
+        starts = (
+            ""
+            if daemon_is_running(site.state_dir)
+            else "; no daemon is running, so it starts with `opsd run`"
+        )
+        print(f"request {number} is queued{starts}")
+        return
+    _show_request(site, number, as_json)
+
+
+@requests_app.callback(invoke_without_command=True)
+def requests(context: typer.Context, as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Show the progress of reprocessing, or cancel it."""
+    from opsd.daemon.views import request_view
+    from opsd.ledger.database import Ledger
+    from opsd.ledger.requests import recent
+
+    context.obj = config
+    if context.invoked_subcommand:
+        return
+    with Ledger.for_reading(load(config).state_dir) as ledger:
+        views = [request_view(request) for request in recent(ledger, 20)]
+    if as_json:
+        print_json(views)
+        return
+    columns = ("id", "pipeline", "station", "from", "to", "state", "done", "total", "who", "reason", "note")
+    print_table(columns, ([view[name] for name in columns] for view in views))
+
+
+@requests_app.command()
+def show(
+    context: typer.Context,
+    number: Annotated[int, typer.Argument(metavar="ID", min=0, max=2**62)],
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Show one request's results, and the slots that it could not make."""
+    _show_request(load(config or context.obj), number, as_json)
+
+
+@requests_app.command()
+def cancel(
+    context: typer.Context,
+    number: Annotated[int, typer.Argument(metavar="ID", min=0, max=2**62)],
+    config: ConfigOption = None,
+) -> None:
+    """Stop a request's queued work."""
+    from opsd.daemon import commands, control
+
+    print(control.submit(load(config or context.obj), commands.Cancel(request=number)))
+
+
+@app.command()
+def pause(pipeline: PipelineArgument, reason: ReasonOption = "", config: ConfigOption = None) -> None:
+    """Hold a pipeline's publishing. Its scenes are still archived."""
+    from opsd.daemon import commands, control
+
+    print(control.submit(load(config), commands.Pause(pipeline=pipeline, reason=reason)))
+
+
+@app.command()
+def resume(pipeline: PipelineArgument, config: ConfigOption = None) -> None:
+    """Publish again, the held slots too."""
+    from opsd.daemon import commands, control
+
+    print(control.submit(load(config), commands.Resume(pipeline=pipeline)))
+
+
+@app.command()
+def withdraw(
+    pipeline: PipelineArgument,
+    start: FromOption,
+    end: ToOption,
+    reason: ReasonOption,
+    station: StationOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Move published products to revisions/, and tell consumers."""
+    from opsd.daemon import commands, control
+
+    first, last = time_range(start, end)
+    if not reason.strip():
+        raise UsageError("--reason must say why; consumers are told")
+    command = commands.Withdraw(pipeline=pipeline, station=station, start=first, end=last, reason=reason)
+    print(control.submit(load(config), command))
+
+
+def _show_plan(config: "Config", command: "Reprocess", as_json: bool) -> None:
+    from opsd.daemon.backfill import dry_run
+    from opsd.daemon.site import Site
+
+    with Site.open(config) as site:
+        steps = sorted(dry_run(site, command), key=lambda step: step.slot)
+    if as_json:
+        print_json([{**step.slot._asdict(), "action": step.action, "reason": step.reason} for step in steps])
+        return
+    runs = (
+        list(run) for _, run in groupby(steps, lambda step: (step.slot.station, step.action, step.reason))
+    )
+    rows = (
+        [r[0].slot.station, r[0].slot.slot, r[-1].slot.slot, len(r), r[0].action, r[0].reason] for r in runs
+    )
+    print_table(("station", "first", "last", "slots", "action", "why"), rows)
+    print(", ".join(f"{count} {action}" for action, count in Counter(step.action for step in steps).items()))
+
+
+def _show_request(config: "Config", number: int, as_json: bool) -> None:
+    from opsd.daemon.views import request_view
+    from opsd.ledger import requests
+    from opsd.ledger.database import Ledger
+
+    with Ledger.for_reading(config.state_dir) as ledger:
+        request, problems = requests.get(ledger, number), requests.problems(ledger, number)
+    if request is None:
+        raise OpsdError(f"there is no request {number}; `opsd requests` lists them")
+    if as_json:
+        print_json(request_view(request) | {"problems": problems})
+    else:
+        results = ", ".join(f"{count} {result}" for result, count in request.results.items())
+        print(
+            printable(f"request {number} {request.state}: {results or 'no slots'}. {request.note}").rstrip()
+        )
+        if problems:
+            print_table(("station", "slot", "result", "why"), (problem.values() for problem in problems))
+    if problems or request.state in ("failed", "cancelled"):
+        raise typer.Exit(1)

@@ -43,7 +43,7 @@ def join_months(months: Iterable[tuple[datetime, xr.Dataset]]) -> xr.Dataset:
 def make_products(
     pipeline: Pipeline, paths: Sequence[Path], settings: Any, site: Config | None, model: Path | None = None
 ) -> Iterator[tuple[datetime, xr.Dataset]]:
-    """Products from the bundle in `model`, or else from the site's active models, or else the shipped ones."""
+    """Products from the bundle in `model`, else the site's active models, else the shipped ones."""
     registry = Registry(site.state_dir / "models") if site else None
     for slot, scene in prepare_files(pipeline, paths, settings):
         traits = steps.traits_of(scene)

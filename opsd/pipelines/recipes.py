@@ -17,10 +17,10 @@ def scene_recipe(spec: Spec, settings: PipelineSettings) -> str:
     return fingerprint(spec.prepare_version, _chosen(settings, spec.scene_settings))
 
 
-def product_recipe(spec: Spec, settings: PipelineSettings) -> str:
-    return fingerprint(
-        scene_recipe(spec, settings), spec.algorithm_version, _chosen(settings, spec.product_settings)
-    )
+def product_recipe(spec: Spec, settings: PipelineSettings, of_scene: str | None = None) -> str:
+    """`of_scene` is the recipe of the scene that it is made from, if that is not the current one."""
+    own = spec.algorithm_version, _chosen(settings, spec.product_settings)
+    return fingerprint(of_scene or scene_recipe(spec, settings), *own)
 
 
 def no_model_advice(pipeline: str, traits: Traits) -> str:

@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 from opsd.errors import UsageError
 
 OWNER = "owner.json"
+# Ends the name of the note that stands beside a withdrawn revision.
+WITHDRAWN = ".withdrawn.json"
 
 
 def checked(key: str) -> str:

@@ -1,0 +1,170 @@
+"""The main loop. It alone writes the ledger; all that may block or crash happens in threads and workers."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from queue import Empty, SimpleQueue
+from typing import Self
+
+import structlog
+
+from opsd.config.site import Config
+from opsd.daemon import spool
+from opsd.daemon.cluster import Clusters
+from opsd.daemon.couriers import StoreCourier, WebhookCourier
+from opsd.daemon.dispatch import Dispatcher
+from opsd.daemon.jobs import Job, Outcome, Result, Task
+from opsd.daemon.pictures import Pictures
+from opsd.daemon.polling import Poller
+from opsd.daemon.recording import RETRY, record
+from opsd.daemon.requests import Expander
+from opsd.daemon.retention import Retention
+from opsd.daemon.site import Series, Site
+from opsd.daemon.workers import Pool, Worker
+from opsd.ledger import requests
+from opsd.ledger.requests import Request
+from opsd.ledger.slots import SlotId
+
+log = structlog.get_logger()
+IDLE_SECONDS = 0.2
+DISK_PAUSE_SECONDS = 2
+
+
+class Engine:
+    """Without `poll` it does no live work, only that of requests."""
+
+    def __init__(self, site: Site, draws: bool = False) -> None:
+        self.site = site
+        self.draining = False
+        # Why the state folder cannot be written, while it cannot.
+        self.disk_error: str | None = None
+        self.postponed: str | None = None
+        self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.post = self._events.put
+        self._poller: Poller | None = None
+        self._dispatcher = Dispatcher(site)
+        self._expander = Expander(site, self.post)
+        self._retention = Retention(site)
+        self._pictures = Pictures(site) if draws else None
+        self._pool = Pool([Worker() for _ in range(site.config.workers)], self.post, self._finished)
+        self._clusters = Clusters(self.post, self._finished, self._expander.finish)
+        self.store, self.webhook = StoreCourier(site, self.post), WebhookCourier(site, self.post)
+        self._started: dict[SlotId, float] = {}
+        self._outcomes: list[tuple[Job, Outcome, float]] = []
+        self._has_news = True
+        self._only: int | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._pool.close()
+        self._clusters.close()
+
+    def poll(self) -> None:
+        if not self.draining:
+            self._poller = self._poller or Poller(self.site, self.post)
+            self._poller.poll()
+            self.store.look_at_models()
+            self._retention.sweep_if_due()
+
+    def confine_to(self, request: int) -> None:
+        """Leave other requests for the daemon."""
+        self._only = request
+
+    def reconfigure(self, config: Config) -> None:
+        self.site.config = config
+        if self._poller:
+            self._poller.close()
+            self._poller = None
+
+    @property
+    def drained(self) -> bool:
+        """No run and no delivery is under way."""
+        return not (self._has_news or self._dispatcher.running or self.store.busy or self.webhook.busy)
+
+    @property
+    def idle(self) -> bool:
+        """Nothing at all is under way, and the last turn found nothing to start."""
+        is_listing = any(part and part.busy for part in (self._poller, self._expander, self._clusters))
+        return self.drained and (self.draining or (not is_listing and self._events.empty()))
+
+    def turn(self) -> None:
+        """Take in what has happened, waiting a moment if nothing has, and start what can start."""
+        try:
+            self._take_events()
+            if spool.answer_all(self.site):
+                self.store.look_at_models()
+            # A freed worker gets its next job before the last one is written down.
+            if self._outcomes:
+                self._start_jobs(self._requests())
+            self._has_news = False
+            self._record_outcomes()
+            if not self.draining:
+                self._expander.advance(self._requests())
+            self._start_jobs(self._requests())
+            self.store.advance()
+            self.webhook.advance()
+            if self.disk_error:
+                self.site.ledger.set_fact("recovered", time.time())
+                self.disk_error = None
+                log.info("state_recovered")
+        except (OSError, sqlite3.OperationalError) as error:
+            # What was not recorded is still due in the ledger, and is done again.
+            if str(error) != self.disk_error:
+                log.error("state_unwritable", cause=str(error), state_dir=str(self.site.config.state_dir))
+            self.disk_error = str(error)
+            time.sleep(DISK_PAUSE_SECONDS)
+
+    def _take_events(self) -> None:
+        with suppress(Empty):
+            event = self._events.get(not self._has_news, IDLE_SECONDS)
+            for _ in range(1000):
+                event()
+                event = self._events.get_nowait()
+            event()
+
+    def _requests(self) -> list[Request]:
+        return [request for request in requests.running(self.site.ledger) if self._only in (None, request.id)]
+
+    def _as_of(self, series: Series) -> datetime | None:
+        return self._poller.as_of(series) if self._poller else None
+
+    def _start_jobs(self, asked: list[Request]) -> None:
+        if self.draining:
+            return
+        while self._pool.has_room and (
+            job := self._dispatcher.next_job(self._as_of, asked) or self._picture()
+        ):
+            self._submit(self._pool, job)
+        for request, pool in self._clusters.pools(asked) if self.store.has_sent_models else ():
+            while pool.has_room and (job := self._dispatcher.next_for(request)):
+                self._submit(pool, job)
+
+    def _picture(self) -> Job | None:
+        return self._pictures.next_job() if self._pictures and not self._dispatcher.running else None
+
+    def _submit(self, pool: Pool, job: Job) -> None:
+        self._dispatcher.running[job.slot] = job
+        self._started[job.slot] = time.monotonic()
+        pool.submit(job, self.site.config.run_timeout_seconds)
+
+    def _finished(self, job: Job, outcome: Outcome) -> None:
+        self._outcomes.append((job, outcome, time.monotonic() - self._started.pop(job.slot)))
+
+    def _record_outcomes(self) -> None:
+        while self._outcomes:
+            job, outcome, seconds = self._outcomes.pop(0)
+            del self._dispatcher.running[job.slot]
+            if job.task is Task.PICTURE and self._pictures:
+                self._pictures.keep(job, outcome)
+                continue
+            self.postponed = outcome.note if outcome.result is Result.POSTPONED else None
+            if job.request and self.postponed:
+                self._dispatcher.postpone(
+                    job.request, min(RETRY.total_seconds(), self.site.config.poll_seconds)
+                )
+            record(self.site, job, outcome, seconds)
+            self._retention.note_run()

@@ -1,0 +1,254 @@
+"""Writing a job's outcome into the ledger, with the intent to publish what it made."""
+
+import time
+from datetime import timedelta
+from typing import Any
+
+import structlog
+
+from opsd.daemon.jobs import Job, Outcome, Result, Task, Verdict
+from opsd.daemon.publishing import HELD, take_back
+from opsd.daemon.site import Site
+from opsd.errors import Refusal
+from opsd.ledger import counters, inputs, outbox, requests, slots
+from opsd.ledger.inputs import Fate, Input
+from opsd.ledger.outbox import Kind, Owed
+from opsd.ledger.slots import AT_ONCE, Slot, SlotId, State
+from opsd.pipelines import Pipeline
+from opsd.pipelines.recipes import scene_recipe
+from opsd.storage import keys
+from opsd.storage.atomic import write_atomically
+
+log = structlog.get_logger()
+MAX_ATTEMPTS = 3
+RETRY = timedelta(seconds=10)
+# A file that is still arriving can look like any of these.
+_UNFINISHED = {Refusal.EMPTY, Refusal.DAMAGED, Refusal.FOREIGN, Refusal.COVERAGE, Refusal.IMPLAUSIBLE}
+
+
+def record(site: Site, job: Job, outcome: Outcome, seconds: float) -> None:
+    for described, data in (*outcome.scenes.values(), *filter(None, [outcome.product])):
+        write_atomically(site.blobs / described.sha256, data)
+    ledger, pipeline = site.ledger, job.slot.pipeline
+    with ledger.transaction():
+        _judge_inputs(site, job, outcome)
+        for slot, (scene, _) in outcome.scenes.items():
+            slot_id = SlotId(*job.slot.series, slot)
+            slots.set_scene(ledger, slot_id, scene)
+            outbox.add(
+                ledger,
+                Owed(
+                    Kind.SCENE,
+                    slot_id,
+                    keys.scene_key(*slot_id),
+                    scene.metadata(),
+                    _priority(site, job),
+                    job.request,
+                ),
+            )
+        result = (
+            _after_ingest(site, job, outcome) if job.task is Task.INGEST else _after_slot(site, job, outcome)
+        )
+        sql = "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
+        ledger.run(sql, *job.slot, site.clock.now(), seconds, result, outcome.note, job.request)
+        counters.count(ledger, "runs", pipeline, outcome.result)
+        counters.count(ledger, "worker_restarts", amount=outcome.worker_lost)
+        for stage, spent in outcome.stage_seconds.items():
+            counters.observe(ledger, "stage_duration", spent, pipeline, stage)
+    product = outcome.product[0] if outcome.product else None
+    troubled = outcome.result in (Result.FAILED, Result.CRASHED, Result.POSTPONED)
+    (log.error if troubled else log.info)(
+        "run_finished",
+        pipeline=pipeline,
+        station=job.slot.station,
+        slot=None if job.task is Task.INGEST else job.slot.slot,
+        task=str(job.task),
+        result=result,
+        note=outcome.note,
+        request=job.request,
+        files=len(outcome.verdicts),
+        seconds=round(seconds, 3),
+        **(product.model_dump(include={"revision", "model", "coverage", "degraded"}) if product else {}),
+        **{f"{stage}_seconds": round(spent, 3) for stage, spent in outcome.stage_seconds.items()},
+        exception=outcome.traceback,
+    )
+
+
+def _judge_inputs(site: Site, job: Job, outcome: Outcome) -> None:
+    for sent in job.inputs:
+        item = inputs.get(site.ledger, job.slot.series, sent.entry.url)
+        verdict = outcome.verdicts.get(sent.entry.url)
+        if item is None:
+            continue
+        changes: dict[str, Any] = {}
+        if verdict and verdict.cursor is not None:
+            recipe = scene_recipe(Pipeline(job.slot.pipeline).spec, job.settings)
+            changes = {"cursor": verdict.cursor, "recipe": recipe}
+        # A file that has changed since is new, whatever became of its earlier self.
+        if item.entry.stamp == sent.entry.stamp:
+            if sent.entry.url == outcome.suspect:
+                changes["crashes"] = item.crashes + 1
+                if changes["crashes"] >= MAX_ATTEMPTS:
+                    verdict = Verdict(Fate.REFUSED, f"{outcome.note} each time it was read", Refusal.CRASHED)
+            changes |= _fate(site, job, item, verdict) if verdict else {}
+        if changes:
+            inputs.update(site.ledger, job.slot.series, item.entry.url, **changes)
+
+
+def _fate(site: Site, job: Job, item: Input, verdict: Verdict) -> dict[str, Any]:
+    now, settle = site.clock.now(), timedelta(seconds=site.config.settle_seconds)
+    about = {
+        "pipeline": job.slot.pipeline,
+        "station": job.slot.station,
+        "file": item.entry.url,
+        "cause": verdict.note,
+    }
+    is_young = now - item.seen < settle and time.time() - item.entry.modified < settle.total_seconds()
+    # An object appears in S3 whole or not at all.
+    may_grow = verdict.refusal in _UNFINISHED and is_young and "://" not in item.entry.url
+    if verdict.fate is Fate.NEW or may_grow:
+        if item.note != verdict.note:
+            log.info("input_not_ready", **about)
+        return {
+            "state": Fate.NEW,
+            "note": verdict.note,
+            "retry": item.seen + settle if may_grow else now + RETRY,
+        }
+    if verdict.refusal and (item.state, item.note) != (Fate.REFUSED, verdict.note):
+        log.warning("input_refused", reason=str(verdict.refusal), **about)
+        counters.count(site.ledger, "inputs_refused", job.slot.pipeline, verdict.refusal)
+    return {"state": verdict.fate, "note": verdict.note, "retry": None}
+
+
+def _after_ingest(site: Site, job: Job, outcome: Outcome) -> str:
+    ledger, station = site.ledger, job.slot.station
+    if outcome.result in (Result.ARCHIVED, Result.UNCHANGED):
+        for month in outcome.months:
+            slots.update(ledger, SlotId(*job.slot.series, month), due=AT_ONCE, rerun=True, attempts=0)
+        # A stamp from the future would hide a silent logger for years.
+        observed = outcome.observed and min(outcome.observed, site.clock.now()).timestamp()
+        if observed and observed > (ledger.fact(f"observed/{station}") or float("-inf")):
+            ledger.set_fact(f"observed/{station}", observed)
+    elif not outcome.worker_lost:
+        for item in job.inputs:
+            if item.entry.url not in outcome.verdicts:
+                inputs.update(
+                    ledger,
+                    job.slot.series,
+                    item.entry.url,
+                    retry=site.clock.now() + 6 * RETRY,
+                    note=outcome.note,
+                )
+    return str(outcome.result)
+
+
+def _after_slot(site: Site, job: Job, outcome: Outcome) -> str:
+    """Move the slot on, and give the word for what happened."""
+    ledger, slot, result = site.ledger, slots.get(site.ledger, job.slot), outcome.result
+    request = requests.get(ledger, job.request) if job.request else None
+    if result is Result.POSTPONED:
+        if not request:
+            slots.update(ledger, slot.id, due=site.clock.now() + RETRY)
+        return str(result)
+    if result is Result.CRASHED and _tries_again(site, job, slot, outcome):
+        return str(result)
+    word = "failed" if result is Result.CRASHED else str(result)
+    is_withdrawn = slot.state is State.WITHDRAWN and (job.request or 0) <= slot.withdrawn_after
+    scenes_only = bool(request and request.command.scenes_only)
+    changes: dict[str, Any] = {}
+    if is_withdrawn or (
+        request and request.state != "running" and result is Result.PRODUCT and not outcome.scenes
+    ):
+        word = "withdrawn" if is_withdrawn else "cancelled"
+    elif result is Result.ARCHIVED and scenes_only:
+        changes = (
+            {} if slot.issued else {"state": State.NO_MODEL, "reason": "its scene was made for training"}
+        )
+    elif result is Result.ARCHIVED or (result is Result.PRODUCT and site.is_paused(slot.id.pipeline)):
+        word, changes = "held", {"state": State.HELD, "reason": HELD}
+    else:
+        changes = _changes(site, job, slot, outcome)
+    # The planner looks once more, for files that came meanwhile or were not ready.
+    again = job.task is Task.HOUR and (not request or slot.due is not None)
+    waits = changes.get("state")
+    rerun = (waits is State.HELD and not site.is_paused(slot.id.pipeline)) or (
+        result is Result.NO_MODEL and _has_new_model(site, job)
+    )
+    if changes or not request:
+        slots.update(
+            ledger, slot.id, due=AT_ONCE if again or rerun else None, rerun=rerun, attempts=0, **changes
+        )
+    if request and request.state == "running":
+        requests.settle(
+            ledger,
+            request.id,
+            *slot.id[1:],
+            "no_input" if result is Result.INCOMPLETE else word,
+            outcome.note,
+        )
+    return word
+
+
+def _changes(site: Site, job: Job, slot: Slot, outcome: Outcome) -> dict[str, Any]:
+    if outcome.product:
+        product = outcome.product[0]
+        is_live = not job.request and slot.id.slot >= site.live_since()
+        ready = max((item.seen for item in job.inputs), default=None) if is_live else None
+        key = keys.product_key(*slot.id)
+        outbox.add(
+            site.ledger,
+            Owed(Kind.PRODUCT, slot.id, key, product.metadata(), _priority(site, job), job.request, ready),
+        )
+        return {
+            "state": State.PUBLISHING,
+            "reason": "; ".join(filter(None, [product.degraded, outcome.note])),
+            "issued": product.revision,
+        }
+    if outcome.result is Result.EMPTY:
+        reason = "the month holds no observations"
+        if slot.product:
+            take_back(site, [slot], reason, "opsd")
+        return {} if job.request and not slot.issued else {"state": State.MISSING, "reason": reason}
+    # A request that comes to nothing leaves a withdrawal in force.
+    if slot.state is State.WITHDRAWN:
+        return {}
+    if (
+        outcome.result is Result.UNCHANGED
+        and slot.product
+        and slot.state is not State.PUBLISHED
+        and (job.rerun or outcome.scenes)
+    ):
+        return {"state": State.PUBLISHED, "reason": slot.product.degraded}
+    states = {Result.NO_MODEL: State.NO_MODEL, Result.FAILED: State.FAILED, Result.CRASHED: State.FAILED}
+    return {"state": states[outcome.result], "reason": outcome.note} if outcome.result in states else {}
+
+
+def _tries_again(site: Site, job: Job, slot: Slot, outcome: Outcome) -> bool:
+    """Whether a crash leaves the slot for another try. One laid at a file's door counts against the file."""
+    if job.request:
+        return (requests.count_attempt(site.ledger, job.request, *slot.id[1:]) or MAX_ATTEMPTS) < MAX_ATTEMPTS
+    attempts = slot.attempts + (outcome.suspect is None)
+    if attempts < MAX_ATTEMPTS:
+        slots.update(
+            site.ledger, slot.id, due=AT_ONCE, attempts=attempts, rerun=job.rerun or bool(outcome.scenes)
+        )
+        return True
+    for item in job.inputs:
+        if item.state is Fate.NEW and item.entry.url not in outcome.verdicts:
+            inputs.update(
+                site.ledger, slot.id.series, item.entry.url, state=Fate.PASSED, note="its run failed"
+            )
+    return False
+
+
+def _has_new_model(site: Site, job: Job) -> bool:
+    """Whether a model was activated while the job ran."""
+    return not job.request and any(
+        model not in job.models for model in site.registry.active(job.slot.pipeline)
+    )
+
+
+def _priority(site: Site, job: Job) -> int:
+    if job.task is Task.INGEST:
+        return 1
+    return 2 if job.request else 0 if job.slot.slot >= site.live_since() else 1

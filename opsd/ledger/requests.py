@@ -1,0 +1,111 @@
+"""Reprocessing requests. Each is planned a stretch at a time, so its length costs no memory."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from opsd.config.base import Table
+from opsd.ledger.database import Ledger, Row
+
+_WHERE_ITEM = "request = ? AND slot = ? AND station = ?"
+# The results whose slots are listed, and which make a request fall short.
+PROBLEMS = ("failed", "raw_gone")
+
+
+class Reprocess(Table):
+    action: Literal["reprocess"] = "reprocess"
+    pipeline: str
+    start: datetime
+    end: datetime
+    station: str | None = None
+    # None takes all that are missing, failed, stale or withdrawn.
+    only: Literal["missing", "failed", "stale", "all"] | None = None
+    model: str | None = None
+    from_raw: bool = False
+    # For training: make the scenes that are lacking, and no product.
+    scenes_only: bool = False
+    dask: str | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Request:
+    id: int
+    command: Reprocess
+    who: str
+    created: datetime
+    state: Literal["running", "done", "cancelled", "failed"]
+    note: str
+    planned_to: datetime
+    total: int
+    # How many slots came to each result.
+    results: dict[str, int]
+
+    @property
+    def done(self) -> int:
+        return sum(self.results.values())
+
+
+def add(ledger: Ledger, command: Reprocess, who: str, now: datetime, total: int) -> int:
+    sql = """INSERT INTO requests (command, who, created, state, planned_to, total)
+             VALUES (?, ?, ?, 'running', ?, ?) RETURNING id"""
+    return ledger.value(sql, command, who, now, command.start, total)
+
+
+def get(ledger: Ledger, request: int) -> Request | None:
+    return next(map(_request, ledger.rows("SELECT * FROM requests WHERE id = ?", request)), None)
+
+
+def running(ledger: Ledger) -> list[Request]:
+    return [
+        _request(row) for row in ledger.rows("SELECT * FROM requests WHERE state = 'running' ORDER BY id")
+    ]
+
+
+def recent(ledger: Ledger, count: int) -> list[Request]:
+    """Those that run, and the newest of the rest; newest first."""
+    rows = ledger.rows("SELECT * FROM requests WHERE state != 'running' ORDER BY id DESC LIMIT ?", count)
+    return sorted([*running(ledger), *map(_request, rows)], key=lambda request: -request.id)
+
+
+def finish(ledger: Ledger, request: int, state: str, note: str = "") -> None:
+    ledger.run("UPDATE requests SET state = ?, note = ? WHERE id = ?", state, note, request)
+    ledger.run("DELETE FROM request_slots WHERE request = ? AND result IS NULL", request)
+
+
+def queue(ledger: Ledger, request: int, station: str, slot: datetime, from_raw: bool) -> None:
+    sql = "INSERT OR IGNORE INTO request_slots (request, station, slot, from_raw) VALUES (?, ?, ?, ?)"
+    ledger.run(sql, request, station, slot, from_raw)
+
+
+def queued(ledger: Ledger, request: int, count: int) -> list[Row]:
+    sql = """SELECT * FROM request_slots INDEXED BY request_slots_queued
+             WHERE request = ? AND result IS NULL ORDER BY slot LIMIT ?"""
+    return ledger.rows(sql, request, count)
+
+
+def count_attempt(ledger: Ledger, request: int, station: str, slot: datetime) -> int | None:
+    sql = f"UPDATE request_slots SET attempts = attempts + 1 WHERE {_WHERE_ITEM} RETURNING attempts"
+    return ledger.value(sql, request, slot, station)
+
+
+def settle(ledger: Ledger, request: int, station: str, slot: datetime, result: str, note: str) -> None:
+    """Count a slot's result, and keep it by name if it is a problem."""
+    ledger.run(f"DELETE FROM request_slots WHERE {_WHERE_ITEM}", request, slot, station)
+    if result in PROBLEMS:
+        ledger.run(
+            "INSERT INTO request_slots VALUES (?, ?, ?, 0, 0, ?, ?)", request, station, slot, result, note
+        )
+    sql = "UPDATE requests SET results = json_set(results, ?, coalesce(json_extract(results, ?), 0) + 1)"
+    ledger.run(f"{sql} WHERE id = ?", f"$.{result}", f"$.{result}", request)
+
+
+def problems(ledger: Ledger, request: int) -> list[Row]:
+    sql = "SELECT station, slot, result, note FROM request_slots WHERE request = ? AND result IS NOT NULL"
+    return ledger.rows(f"{sql} ORDER BY slot", request)
+
+
+def _request(row: Row) -> Request:
+    parsed: dict[str, Any] = {"command": Reprocess.model_validate_json(row["command"])}
+    return Request(**row | parsed | {"results": json.loads(row["results"])})
