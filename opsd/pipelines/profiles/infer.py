@@ -53,11 +53,11 @@ def infer(scene: xr.Dataset, model: Model | None, settings: ProfileSettings) -> 
     flags = _quality_flags(columns, model)
     served = columns.has_profile & (flags & Flag.UNREFINED == 0)
     profiles = unrefined = reconcile(columns.profiles)
-    derived = derived_unrefined = diagnostics(unrefined, columns.surface_pressure, settings.threads)
+    derived = derived_unrefined = diagnostics(unrefined, columns.surface_pressure)
     refinement, levels = "none", np.zeros(SHAPE, bool)
     if model is not None and served.any():
         profiles = model.refine(columns, settings.threads)
-        derived = diagnostics(profiles, columns.surface_pressure, settings.threads)
+        derived = diagnostics(profiles, columns.surface_pressure)
         refinement, levels = model.kind, refined_levels(model.weights)
 
     fields = {

@@ -23,7 +23,7 @@ _LEAST_SURFACE_MARGIN = np.array([2] * (len(SURFACE_FEATURES) - 3) + [0.5, 0.5, 
 
 class Corrector(Protocol):
     def corrections(self, columns: Columns, wanted: NDArray[np.bool_], threads: int) -> Floats:
-        """Reference minus unrefined profile, for complete columns, at least where `wanted` (variable, level)."""
+        """Reference minus unrefined, for complete columns, at least where `wanted` (variable, level)."""
 
 
 CORRECTORS: dict[str, Callable[[Path], Corrector]] = {"lightgbm": Trees, "network": Network}

@@ -33,7 +33,10 @@ class Network:
         return result.reshape(columns.profiles.shape)
 
     def _predict(self, rows: Floats) -> NDArray[np.float64]:
-        return forward(self._tensors, standardised(self._tensors, rows)) * self._tensors["output_scale"]
+        tensors = self._tensors
+        return (
+            forward(tensors, standardised(tensors, rows)) * tensors["output_scale"] + tensors["output_mean"]
+        )
 
 
 def column_features(columns: Columns) -> Floats:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from opsd.formats.netcdf import packed
 from opsd.pipelines.profiles.columns import VARIABLES, Floats
 from opsd.pipelines.profiles.consistency import HUMIDITY_PACKING, TEMPERATURE_PACKING
-from opsd.science.convection import PARCEL, cape_cin, precipitable_water
+from opsd.science.convection import PARCEL, TPW_METHOD, cape_cin, precipitable_water
 from opsd.science.grids import PRESSURE_LEVELS, Grid
 from opsd.science.thermodynamics import SURFACE_PRESSURE_METHOD
 
@@ -60,7 +60,7 @@ _MORE: dict[str, dict[str, Any]] = {
     "relative_humidity": {
         "comment": "from air_temperature and mixing_ratio, with the saturation pressure of Ambaum (2020)"
     },
-    "tpw": {"comment": "from the ground to 100 hPa"},
+    "tpw": {"comment": TPW_METHOD},
     "cape": {"parcel": PARCEL},
     "cape_unrefined": {"parcel": PARCEL},
     "cin": {"parcel": PARCEL},
@@ -74,10 +74,10 @@ _PRESSURE = {"standard_name": "air_pressure", "long_name": "pressure", "units": 
 _TIME = {"standard_name": "time", "long_name": "time", "units_metadata": "leap_seconds: none"}
 
 
-def diagnostics(profiles: Floats, surface_pressure: Floats, threads: int = 1) -> dict[str, Floats]:
+def diagnostics(profiles: Floats, surface_pressure: Floats) -> dict[str, Floats]:
     """TPW, CAPE and CIN of profiles, rounded as they are stored."""
     temperature, mixing_ratio, _ = profiles
-    cape, cin = cape_cin(PRESSURE_LEVELS, temperature, mixing_ratio, surface_pressure, threads=threads)
+    cape, cin = cape_cin(PRESSURE_LEVELS, temperature, mixing_ratio, surface_pressure)
     fields = {
         "tpw": precipitable_water(PRESSURE_LEVELS, mixing_ratio, surface_pressure),
         "cape": cape,

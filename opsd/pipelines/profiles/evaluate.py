@@ -1,0 +1,72 @@
+"""Evaluation of the profiles as they are published, against ERA5 and radiosondes."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from opsd.config.profiles import ProfileSettings
+from opsd.errors import OpsdError
+from opsd.pipelines.learning import Comparison, Job, Report, Sample, Split
+from opsd.pipelines.profiles.columns import VARIABLES, at_nodes
+from opsd.pipelines.profiles.consistency import reconcile
+from opsd.pipelines.profiles.matchups import gather, match
+from opsd.pipelines.profiles.model import CORRECTORS, Model
+from opsd.pipelines.profiles.options import Options
+
+BASELINE = "unrefined profiles"
+_COMPARED_COLUMNS = 2000
+_LABELS = {"lightgbm": "LightGBM", "network": "network"}
+
+
+def compare(
+    sample: Sample, model: Model | None, settings: ProfileSettings, product: xr.Dataset | None = None
+) -> dict[str, Comparison]:
+    """Columns are refined independently, so those drawn here get exactly the values of the full product."""
+    found = match(sample, _COMPARED_COLUMNS)
+    predicted = baseline = reconcile(found.profiles)
+    if product is not None:
+        predicted = np.stack([at_nodes(product[name], found.node) for name in VARIABLES])
+    elif model is not None:
+        predicted = model.refine(found, settings.threads)
+    known = np.isfinite(found.reference + predicted + baseline)
+    return {
+        name: Comparison(*(values[index][known[index]] for values in (found.reference, predicted, baseline)))
+        for index, name in enumerate(VARIABLES)
+    }
+
+
+def evaluate(split: Split, model: Model, job: Job) -> Report:
+    """With the option `rival`, the other model type is fitted and scored too."""
+    from opsd.pipelines.profiles import figures, tables
+    from opsd.pipelines.profiles.importance import shap_by_level
+    from opsd.pipelines.profiles.trial import Trial
+
+    options = Options.model_validate(job.options)
+    progress = partial(job.progress, "drawing held-out samples")
+    found = gather(split.test, options.test_columns, options.points_per_hour, job.seed, progress)
+    if found.is_sounding.all():
+        raise OpsdError(
+            "no held-out column has both a profile and a reference; check that their boxes overlap"
+        )
+    models = [model]
+    if options.rival and split.train and split.validation:
+        models += [_fit_rival(kind, split, job) for kind in CORRECTORS if kind != model.kind]
+
+    published = {"unrefined": reconcile(found.profiles)}
+    published |= {_LABELS[one.kind]: one.refine(found, job.settings.threads) for one in models}
+    analysis, soundings = Trial.both(found, published)
+    trees = [one for one in models if one.kind == "lightgbm"]
+    shap = shap_by_level(trees[0].path, analysis.matchups, job) if trees else None
+    return Report(
+        list(tables.tables(analysis, soundings, shap)), dict(figures.figures(analysis, soundings, shap))
+    )
+
+
+def _fit_rival(kind: str, split: Split, job: Job) -> Model:
+    from opsd.pipelines.profiles.train import fit
+
+    folder = job.work_dir / f"rival-{kind}"
+    fitted = fit(split.train, split.validation, folder, replace(job, options={**job.options, "model": kind}))
+    return Model.load(folder, kind, fitted.details)
