@@ -1,0 +1,63 @@
+"""The paper's table on simulated winters, with climatology and opsd's default added.
+
+    python -m benchmarks.accuracy.tropopause FOLDER
+
+FOLDER takes the checkpoints, so a second run goes on where the first stopped, and the figures.
+"""
+
+import sys
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from opsd.config.tropopause import TropopauseSettings
+from opsd.lifecycle.report import format_cell
+from opsd.pipelines.learning import Job
+from opsd.pipelines.tropopause import assessment, evaluate, train
+from opsd.pipelines.tropopause.model import Model
+from opsd.pipelines.tropopause.stack import load_stack
+from opsd.simulate.scenes import samples
+from opsd.times import hours
+
+BUDGET = {"width": 16, "epochs": 16}
+DEFAULT = BUDGET | {"trial_epochs": 3, "context": "auto", "whitening": "auto"}
+# A short budget hurts batches of 128 the most. This takes that handicap from the paper's best model.
+CONTROL = BUDGET | {"preset": "paper", "batch_size": 8, "learning_rate": 4e-3, "schedule": "cosine"}
+
+
+def fitted(split, job, name, options):
+    folder = job.work_dir / name
+    result = train.fit(split.train, split.validation, folder, replace(job, options=options))
+    print(result.description, end="\n\n", flush=True)
+    return Model.load(folder, result.details)
+
+
+def show(table):
+    print(f"### {table.title}\n")
+    for row in (table.columns, ["---"] * len(table.columns), *table.rows):
+        print(f"| {' | '.join(map(format_cell, row))} |")
+    print(f"\n{table.note}\n", flush=True)
+
+
+def main(folder):
+    period = hours(datetime(2017, 12, 1, tzinfo=UTC), datetime(2023, 3, 1, tzinfo=UTC))
+    winters = [hour for hour in period if hour.month in (12, 1, 2)][::5]
+    split = train.split(samples("tropopause", winters, seed=2))
+    print(f"Simulated scenes: {len(split.train)}, {len(split.validation)} and {len(split.test)}.\n")
+    job = Job(TropopauseSettings(), folder)
+    model = fitted(split, job, "default", DEFAULT)
+    report = evaluate.evaluate(split, model, job)
+    for table in report.tables:
+        show(table)
+    for number, figure in enumerate(report.figures.values(), 1):
+        figure.savefig(folder / f"figure_{number:02}.png")
+
+    test = load_stack(split.test, lambda done, total: None)
+    models = {assessment.OURS: model, "Control": fitted(split, job, "control", CONTROL)}
+    skills = assessment.assess({name: m.predict_stack(test)[0] for name, m in models.items()}, test.pressure)
+    show(assessment.main_table(*skills, "Control: Att-ResUNet_DEM as in the paper, with opsd's optimiser."))
+    show(assessment.margin_table(*skills))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
