@@ -32,7 +32,7 @@ class Cells:
 
 
 def read_cells(body: bytes, header: Header) -> Cells:
-    """Parse whole lines that end in a line feed, a chunk at a time so that memory stays near the result's size."""
+    """Parse a chunk of lines at a time, so that memory stays near the size of the result."""
     cells = Cells()
     times, values = [], []
     start = 0
@@ -116,16 +116,16 @@ def _numbers(columns: list[pa.Array], header: Header, texts: Counter[str]) -> ND
             values[index] = _floats(column)
         except pa.ArrowInvalid:
             untidy.append(index)
-    if any(_any(columns[index], r"^[\s\d.+−-]*,\d") for index in untidy):
+    if any(_any(columns[index], r"^[\s\d.+\x{2212}-]*,\d") for index in untidy):
         columns = _with_decimal_points(columns, header.delimiter)
         untidy = list(range(len(columns)))
     for index in untidy:
         with suppress(pa.ArrowInvalid):
             values[index] = _floats(columns[index])
             continue
-        column = pc.replace_substring(columns[index], "−", "-")
+        column = pc.replace_substring(columns[index], "\N{MINUS SIGN}", "-")
         column = pc.replace_substring_regex(column, r"^[\s\pZ']+|[\s\pZ]*%?[\s\pZ]*$", "")
-        column = pc.replace_substring_regex(column, r"(\d)[\pZ'’](\d{3})\b", r"\1\2")
+        column = pc.replace_substring_regex(column, r"(\d)[\pZ'\x{2019}](\d{3})\b", r"\1\2")
         column = pc.replace_substring_regex(column, r"^\(([\d.]+)\)$|^([\d.]+)-$", r"-\1\2")
         is_number = pc.match_substring_regex(column, _NUMBER)
         values[index] = _floats(pc.if_else(is_number, column, None))
@@ -146,9 +146,7 @@ def _with_decimal_points(columns: list[pa.Array], delimiter: str) -> list[pa.Arr
     """Decide from the whole table whether a comma marks decimals or thousands."""
 
     def marks_decimals(mark: str) -> bool:
-        pattern = (
-            rf"^[\s+−-]*(0?[{mark}]\d+|[\d.,]*[{mark}](\d\d?|\d{{4,}})|\d{{4,}}[{mark}]\d+)\s*([eE%].*)?$"
-        )
+        pattern = rf"^[\s+\x{{2212}}-]*(0?[{mark}]\d+|[\d.,]*[{mark}](\d\d?|\d{{4,}})|\d{{4,}}[{mark}]\d+)\s*([eE%].*)?$"
         return any(_any(column, pattern) for column in columns)
 
     comma, point = marks_decimals(","), marks_decimals(".")

@@ -5,13 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-import numpy as np
-from numpy.typing import NDArray
-
 from opsd.config.stations import ColumnChoice, StationSettings
-from opsd.config.units import QUANTITIES, UNITS, Unit, conversion
+from opsd.config.units import QUANTITIES, conversion
 from opsd.formats.table_header import Column, Layout
-from opsd.pipelines.stations.variables import VARIABLES
 
 # Standard names without separators or capitals, the best first.
 _NAMES = {
@@ -41,7 +37,6 @@ _FILLED = {"f", "mds"}
 _OTHER = re.compile(
     r"m|x|max|min|sd\d?|std|sigma|gust|iu|sf|iscal|qc|flag|era|pot|dif|out|sonic|panel|int|soil"
 )
-_MARKERS = (-9999, 9999, -99999, 99999, -7999, 7999, -6999, 6999, -999, -999.9, -9999.9, 9999.9)
 _DEPTHS = {"m": 100.0, "cm": 1.0, "mm": 0.1, "": 1.0}
 
 
@@ -199,48 +194,3 @@ def _is_another_sensor(layout: Layout, stem: str, tags: list[str], serial: str) 
 def _measured_flag(layout: Layout, column: Column) -> int | None:
     flag = "".join(_words(column.name)) + "qc"
     return next((i for i, other in enumerate(layout.columns) if "".join(_words(other.name)) == flag), None)
-
-
-def convert(
-    values: NDArray[np.float32], variable: str, choice: Choice, settings: StationSettings
-) -> tuple[NDArray[np.float64], str]:
-    """A table's samples in the product's unit, NaN where missing; and why that unit is wrong, if it is."""
-    raw = values[choice.index]
-    missing = ~np.isfinite(raw) | np.isin(raw, np.array(_MARKERS + settings.missing_values, np.float32))
-    if choice.measured is not None:
-        missing |= values[choice.measured] != 0
-    samples = np.where(missing, np.nan, raw.astype(np.float64))
-    present, quantity = samples[~missing], QUANTITIES[variable]
-    units = UNITS[quantity]
-    name = choice.unit or next(iter(units))
-    if variable == "P" and not choice.unit:
-        # The ranges of the three usual units do not overlap.
-        return samples * np.select([samples < 200, samples > 20000], [10, 0.01], 1), ""
-    remedy = f'set {variable} = {{ column = "{choice.name}", units = "%s" }} under [stations.{settings.name}.columns]'
-    if (unit := conversion(quantity, name)) is None:
-        return (
-            samples,
-            f"{choice.name} is in {name!r}, which opsd does not know; {remedy.replace('%s', '...')}",
-        )
-    converted = samples * unit.scale + unit.offset
-    if len(present) and (better := _likelier_unit(present, variable, unit, choice.configured_unit)):
-        cause = f"{choice.name} runs from {present.min():g} to {present.max():g}, which cannot be {variable} in {name}"
-        return converted, f"{cause}; if it is in {better}, {remedy.replace('%s', better)}"
-    return converted, ""
-
-
-def _likelier_unit(present: NDArray[np.float64], variable: str, unit: Unit, configured: bool) -> str:
-    low, high = VARIABLES[variable].accepted
-
-    def fitting(unit: Unit) -> float:
-        values = present * unit.scale + unit.offset
-        return float(((values >= low) & (values <= high)).mean())
-
-    quantity = QUANTITIES[variable]
-    if quantity == "share" and unit.scale == 1:
-        # Fractions pass the limits. Air is never that dry; soil may be, if the operator says so.
-        is_fraction = (present <= 1.1).mean() > 0.95 and (present > 0).any()
-        return "fraction" if is_fraction and not (configured and variable == "SWC") else ""
-    if quantity not in ("share", "temperature", "pressure") or fitting(unit) > 0.75:
-        return ""
-    return next((name for name, other in UNITS[quantity].items() if fitting(other) > 0.95), "")

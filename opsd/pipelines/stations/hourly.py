@@ -9,12 +9,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from opsd.config.stations import StationSettings
-from opsd.pipelines.stations.columns import Choice, choose_columns, convert
+from opsd.pipelines.stations.columns import Choice, choose_columns
 from opsd.pipelines.stations.rows import Rows, precedence, strays
+from opsd.pipelines.stations.samples import read_samples
 from opsd.pipelines.stations.variables import RADIATION, VARIABLES, Flag
 
 HOUR = 3600
-# Clocks jitter, so a row that lies this nearly within an hour is all its own, and a sum this nearly whole counts.
+# Clocks jitter, so this much of a row, or of an hour's sum, counts as the whole.
 _WHOLE = 0.95
 _NEIGHBOURS = 6
 Floats = NDArray[np.float64]
@@ -142,9 +143,9 @@ def _average(
     timing: _Timing,
     settings: StationSettings,
 ) -> Series:
-    converted = [convert(r.values, variable, c, settings) for r, c in zip(blocks, choices, strict=True)]
-    samples = np.concatenate([values for values, _ in converted])
-    wrong_unit = np.concatenate([np.full(len(values), bool(problem)) for values, problem in converted])
+    converted = [read_samples(r, variable, c, settings) for r, c in zip(blocks, choices, strict=True)]
+    samples = np.concatenate([own.values for own in converted])
+    wrong_unit = np.concatenate([own.wrong_unit for own in converted])
     low, high = VARIABLES[variable].accepted
     sound = (samples >= low) & (samples <= high) & ~wrong_unit
     winner, conflict = timing.resolve(samples, sound)
@@ -171,7 +172,9 @@ def _average(
         (Flag.TOO_FEW_SAMPLES, ~is_enough(present) & np.isfinite(observed)),
     ):
         flags[hit] |= flag.value
-    return Series(observed, flags, timing.logged, [choices[0].name], [p for _, p in converted if p])
+    return Series(
+        observed, flags, timing.logged, [choices[0].name], [own.problem for own in converted if own.problem]
+    )
 
 
 def _combine(variable: str, samples: Floats, used: NDArray[np.bool_], timing: _Timing) -> Floats:

@@ -113,7 +113,7 @@ def _fills(
 
 def _attrs(name: str) -> dict[str, str]:
     variable = VARIABLES[name]
-    method = {"Prec": "time: sum", "WD": "time: mean (comment: of unit vectors)"}.get(name, "time: mean")
+    method = {"Prec": "time: sum", "WD": "time: mean (of unit vectors)"}.get(name, "time: mean")
     attrs = {key: getattr(variable, key) for key in ("long_name", "standard_name", "units")}
     scale = {"units_metadata": "temperature: on_scale"} if variable.units == "degC" else {}
     return attrs | scale | {"cell_methods": method}

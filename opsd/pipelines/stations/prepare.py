@@ -16,7 +16,7 @@ from opsd.errors import BadInputError, Refusal
 from opsd.formats.tables import Table, read_tables
 from opsd.pipelines.protocol import Ingested
 from opsd.pipelines.stations import quality
-from opsd.pipelines.stations.columns import answers_to, choose_columns, convert, foreign_units
+from opsd.pipelines.stations.columns import answers_to, choose_columns, foreign_units
 from opsd.pipelines.stations.hourly import HOUR, hourly_series, utc_stamps
 from opsd.pipelines.stations.rows import (
     Rows,
@@ -28,6 +28,7 @@ from opsd.pipelines.stations.rows import (
     superseded,
     to_scene,
 )
+from opsd.pipelines.stations.samples import read_samples
 from opsd.pipelines.stations.spec import MARGIN_HOURS
 from opsd.pipelines.stations.variables import COVARIATES, TARGETS, VARIABLES
 from opsd.times import format_time, months, next_month
@@ -118,11 +119,11 @@ def _advice(
     """What the operator should know about a file. A file that grows is not told again."""
     if appended:
         return
-    for table in tables:
+    for table, rows in zip(tables, blocks, strict=True):
         chosen = choose_columns(table.layout, settings)
         for variable, choice in (foreign_units(table.layout, chosen) | dict(chosen)).items():
             if (variable in chosen or variable in TARGETS) and (
-                problem := convert(table.values, variable, choice, settings)[1]
+                problem := read_samples(rows, variable, choice, settings).problem
             ):
                 yield problem
             if count := table.texts.get(choice.name):

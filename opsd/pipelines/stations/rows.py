@@ -52,7 +52,7 @@ def precedence(origin: str) -> tuple[str, str]:
 
 
 def by_layout(blocks: Iterable[Rows]) -> list[Rows]:
-    """One block for each layout, in order of time and origin. Of a file's rows at one stamp the last stays."""
+    """One block for each layout, by time and origin. Of a file's rows at one stamp the last stays."""
     groups: dict[Layout, list[Rows]] = {}
     for rows in blocks:
         if len(rows):

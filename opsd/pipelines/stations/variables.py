@@ -12,17 +12,18 @@ class Variable:
     # A filled value stays within these.
     low: float
     high: float
-    # How far beyond them a sound sensor reads: a wet hygrometer, a pyranometer at night.
-    tolerance: float = 0
+    # What a sound sensor reads, where that is something else: a wet hygrometer, a pyranometer at night.
+    readings: tuple[float, float] | None = None
 
     @property
     def accepted(self) -> tuple[float, float]:
-        return self.low - self.tolerance, self.high + self.tolerance
+        return self.readings or (self.low, self.high)
 
 
 VARIABLES = {
     "Ta": Variable("air temperature", "air_temperature", "degC", -80, 60),
-    "RH": Variable("relative humidity", "relative_humidity", "%", 0, 100, 5),
+    # An unpowered probe reads 0, and a fraction up to 1.05. Air is never that dry.
+    "RH": Variable("relative humidity", "relative_humidity", "%", 1.125, 100, (1.125, 105)),
     "WS": Variable("wind speed", "wind_speed", "m s-1", 0, 75),
     "SWC": Variable("soil water content", "volume_fraction_of_condensed_water_in_soil", "%", 0, 100),
     "Ts": Variable("soil temperature", "soil_temperature", "degC", -70, 85),
@@ -33,8 +34,12 @@ VARIABLES = {
     "G0": Variable("soil heat flux", "downward_heat_flux_in_soil", "W m-2", -400, 600),
     "H": Variable("sensible heat flux", "surface_upward_sensible_heat_flux", "W m-2", -500, 1000),
     "LE": Variable("latent heat flux", "surface_upward_latent_heat_flux", "W m-2", -500, 1200),
-    "SW": Variable("incoming shortwave", "surface_downwelling_shortwave_flux_in_air", "W m-2", 0, 1600, 50),
-    "SW_OUT": Variable("outgoing shortwave", "surface_upwelling_shortwave_flux_in_air", "W m-2", 0, 1400, 50),
+    "SW": Variable(
+        "incoming shortwave", "surface_downwelling_shortwave_flux_in_air", "W m-2", 0, 1600, (-50, 1600)
+    ),
+    "SW_OUT": Variable(
+        "outgoing shortwave", "surface_upwelling_shortwave_flux_in_air", "W m-2", 0, 1400, (-50, 1400)
+    ),
     "LW_IN": Variable("incoming longwave", "surface_downwelling_longwave_flux_in_air", "W m-2", 40, 700),
     "LW_OUT": Variable("outgoing longwave", "surface_upwelling_longwave_flux_in_air", "W m-2", 40, 950),
 }
