@@ -41,6 +41,14 @@ def load(path: Path | None) -> "Config":
     return config
 
 
+def load_if_any(path: Path | None) -> "Config | None":
+    """For commands that can do without a configuration: None if none is named and none installed."""
+    from opsd.config.site import DEFAULT_PATH, find_config
+
+    is_absent = path is None and find_config(None) == DEFAULT_PATH and not DEFAULT_PATH.exists()
+    return None if is_absent else load(path)
+
+
 def time_range(start: str, end: str) -> tuple[datetime, datetime]:
     first, last = parse_time(start), parse_time(end)
     if first >= last:

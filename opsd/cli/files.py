@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from opsd.cli.console import ConfigOption, PipelineArgument, StationOption, load
+from opsd.cli.console import ConfigOption, PipelineArgument, StationOption, load_if_any
 from opsd.errors import OpsdError, UsageError
 from opsd.times import format_time
 
@@ -30,7 +30,7 @@ def prepare(
     from opsd.pipelines.batch import prepare_files
 
     chosen = Pipeline(pipeline)
-    settings = _settings(_site(pipeline, config), pipeline, station)
+    settings = _settings(load_if_any(config), pipeline, station)
     scenes = prepare_files(chosen, files, settings)
     if pipeline == "stations":
         from opsd.pipelines.batch import join_months
@@ -61,7 +61,7 @@ def process(
     from opsd.pipelines.batch import make_products
     from opsd.storage.keys import product_key
 
-    chosen, site = Pipeline(pipeline), _site(pipeline, config)
+    chosen, site = Pipeline(pipeline), load_if_any(config)
     settings = _settings(site, pipeline, station)
     for slot, product in make_products(chosen, files, settings, site, model):
         name = Path(product_key(pipeline, getattr(settings, "name", ""), slot)).name
@@ -91,14 +91,6 @@ def plot(
         _write(out, draw(from_bytes(file.read_bytes()), point, out.suffix[1:].lower()), [file])
     except BadInputError as error:
         raise OpsdError(f"{file}: {error}") from None
-
-
-def _site(pipeline: str, path: Path | None) -> "Config | None":
-    """The satellite pipelines can do without a configuration."""
-    from opsd.config.site import DEFAULT_PATH, find_config
-
-    is_absent = path is None and find_config(None) == DEFAULT_PATH and not DEFAULT_PATH.exists()
-    return None if is_absent and pipeline != "stations" else load(path)
 
 
 def _settings(site: "Config | None", pipeline: str, station: str | None) -> Any:

@@ -7,7 +7,6 @@ import typer
 
 from opsd.cli import console
 from opsd.cli.console import ConfigOption, FromOption, JsonOption, ToOption
-from opsd.cli.files import _site
 from opsd.errors import UsageError
 
 app = typer.Typer()
@@ -33,7 +32,7 @@ def simulate(
     first, last = console.time_range(start, end)
     if not (granules or references):
         raise UsageError("--no-granules and --no-references leave nothing to write; drop one")
-    settings = None if pipeline == "stations" else getattr(_site(pipeline, config), pipeline, None)
+    settings = None if pipeline == "stations" else getattr(console.load_if_any(config), pipeline, None)
     from opsd.simulate import files
 
     with console.progress_bar() as progress:

@@ -92,7 +92,7 @@ def apply(site: Site, command: Command, who: str) -> str:
             return f"{bundle.id} is active for {bundle.manifest.validity.describe()}"
         case Rollback():
             bundle = site.registry.rollback(command.pipeline, command.station, who)
-            return f"{bundle.id} no longer serves; `opsd reprocess {command.pipeline} --only stale` redoes its products"
+            return f"{bundle.id} no longer serves; `opsd reprocess --only stale` redoes its products"
 
 
 def _withdraw(site: Site, command: Withdraw, who: str) -> str:

@@ -89,6 +89,8 @@ class StoreCourier(Courier):
         super().__init__(site, post)
         self._ledger_id = site.ledger.fact("id")
         self._claimed_until = 0.0
+        # The main loop's registry is not for other threads.
+        self._registry = Registry(site.registry.folder)
         self._models_sent: object = None
         self._models_seen: object = ()
         self.look_at_models()
@@ -98,7 +100,7 @@ class StoreCourier(Courier):
         return self._models_sent == self._models_seen
 
     def look_at_models(self) -> None:
-        """Note whether bundles, verdicts or activations have changed, so that they are copied to the store."""
+        """Note whether bundles, verdicts or activations have changed, to copy them to the store."""
         folder = self._site.registry.folder
         self._models_seen = [
             path.stat().st_mtime_ns
@@ -135,7 +137,8 @@ class StoreCourier(Courier):
             for kind in Kind:
                 list(threads.map(deliver, [owed for owed in batch if owed.kind is kind]))
         if models != self._models_sent:
-            Registry(self._site.registry.folder).push(store)
+            self._registry.reload()
+            self._registry.push(store)
             self._models_sent = models
 
 

@@ -15,6 +15,12 @@ FORMAT_VERSION = 1
 class ForeignStoreError(OpsdError):
     """The store belongs to another ledger, so nothing may be written to it."""
 
+    def __str__(self) -> str:
+        return (
+            "the store belongs to another opsd ledger; give this instance a prefix of its own or, "
+            "if the old ledger is lost, see `opsd ledger rebuild --help`"
+        )
+
 
 class LostBlobError(OpsdError):
     """A staged file was deleted or damaged before it reached the store."""
@@ -37,10 +43,7 @@ def claim(store: Store, ledger_id: str, by_force: bool = False) -> None:
     if owner is None:
         raise StoreError("the store did not keep what was written to it")
     if owner != ledger_id:
-        raise ForeignStoreError(
-            "the store belongs to another opsd ledger; give this instance a prefix of its own or, "
-            "if the old ledger is lost, see `opsd ledger rebuild --help`"
-        )
+        raise ForeignStoreError
 
 
 def deliver(store: Store, blobs: Path, owed: Owed) -> None:

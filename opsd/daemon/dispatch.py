@@ -183,7 +183,8 @@ class Dispatcher:
         return slot not in self.running and not is_ingesting
 
     def _has_unsent_scene(self, slot: SlotId) -> bool:
-        sql = "SELECT 1 FROM outbox WHERE kind = 'scene' AND pipeline = ? AND station = ? AND (station != '' OR slot = ?)"
+        sql = """SELECT 1 FROM outbox WHERE kind = 'scene' AND pipeline = ? AND station = ?
+                 AND (station != '' OR slot = ?)"""
         return bool(self._site.ledger.value(sql, *slot))
 
     def _settle_rests(self) -> None:

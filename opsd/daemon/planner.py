@@ -99,8 +99,9 @@ def staleness(
     if slot.product.recipe != product_recipe(spec, settings):
         return "it was made with other settings or by another release"
     model = choose(Traits.model_validate_json(slot.product.traits))
-    if (model.id if model else "") != slot.product.model:
-        return f"it was made with {slot.product.model or 'no model'}, and {model.id if model else 'none'} serves now"
+    serving = model.id if model else ""
+    if serving != slot.product.model:
+        return f"it was made with {slot.product.model or 'no model'}, and {serving or 'none'} serves now"
     return None
 
 

@@ -173,7 +173,8 @@ class Poller:
         if now.timestamp() < (ledger.fact("polled") or 0) - 1:
             log.warning("clock_went_back", seconds=round(ledger.fact("polled") - now.timestamp()))
             ledger.run(
-                "DELETE FROM slots WHERE station = '' AND slot > ? AND state IN ('waiting', 'missing', 'out_of_season')",
+                "DELETE FROM slots WHERE station = '' AND slot > ? "
+                "AND state IN ('waiting', 'missing', 'out_of_season')",
                 now,
             )
             ledger.run("UPDATE slots SET due = ? WHERE due IS NOT NULL", AT_ONCE)

@@ -1,4 +1,4 @@
-"""The ledger's side of publishing: what a delivery or a withdrawal changes, and whom it obliges us to tell."""
+"""The ledger's side of publishing: what a delivery or a withdrawal changes, and who must be told."""
 
 from collections.abc import Sequence
 from typing import Any

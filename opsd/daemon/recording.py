@@ -117,6 +117,8 @@ def _fate(site: Site, job: Job, item: Input, verdict: Verdict) -> dict[str, Any]
     if verdict.refusal and (item.state, item.note) != (Fate.REFUSED, verdict.note):
         log.warning("input_refused", reason=str(verdict.refusal), **about)
         counters.count(site.ledger, "inputs_refused", job.slot.pipeline, verdict.refusal)
+    if verdict.fate is Fate.USED and verdict.note:
+        log.warning("input_noted", **about)
     return {"state": verdict.fate, "note": verdict.note, "retry": None}
 
 

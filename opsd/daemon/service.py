@@ -107,7 +107,7 @@ class _Service:
         faulthandler.enable()
         _on_stop(self._ask_to_stop)
         signal.signal(signal.SIGHUP, lambda *_: setattr(self, "_must_reload", True))
-        with listening(self._site, self._ailment) as address, closing(self._learning):
+        with listening(self._engine, self._ailment) as address, closing(self._learning):
             self._scheduler.start()
             self._schedule()
             self._notifier.send("READY=1")

@@ -20,7 +20,7 @@ Row = dict[str, Any]
 
 
 class Ledger:
-    """One connection, for one thread. Datetimes and records are converted on the way in, times on the way out."""
+    """One connection, for one thread. It takes datetimes and records, and gives times as datetimes."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection

@@ -67,7 +67,8 @@ def offer(ledger: Ledger, slot: SlotId, entry: Entry, source: int, now: datetime
         """INSERT INTO inputs (pipeline, station, slot, url, name, size, modified, stamp, source, seen, state)
            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'new') ON CONFLICT DO UPDATE SET
            slot = excluded.slot, size = excluded.size, modified = excluded.modified, stamp = excluded.stamp,
-           source = excluded.source, seen = excluded.seen, state = 'new', note = '', retry = NULL, crashes = 0""",
+           source = excluded.source, seen = excluded.seen,
+           state = 'new', note = '', retry = NULL, crashes = 0""",
         *slot,
         *entry,
         source,

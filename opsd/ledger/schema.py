@@ -13,6 +13,8 @@ MIGRATIONS = (
         PRIMARY KEY (pipeline, station, url)
     );
     CREATE INDEX inputs_by_slot ON inputs (pipeline, station, slot);
+    CREATE INDEX inputs_noted ON inputs (pipeline, station != '', seen)
+        WHERE note != '' AND state != 'passed';
     CREATE INDEX inputs_to_ingest ON inputs (seen) WHERE state = 'new' AND station != '';
 
     CREATE TABLE slots (
@@ -27,7 +29,9 @@ MIGRATIONS = (
     CREATE INDEX slots_by_state ON slots (pipeline, state, slot);
 
     -- Kept by triggers, so that counting years of slots costs nothing.
-    CREATE TABLE tallies (pipeline TEXT, state TEXT, count INTEGER, PRIMARY KEY (pipeline, state)) WITHOUT ROWID;
+    CREATE TABLE tallies (
+        pipeline TEXT, state TEXT, count INTEGER, PRIMARY KEY (pipeline, state)
+    ) WITHOUT ROWID;
     CREATE TRIGGER slot_added AFTER INSERT ON slots BEGIN
         INSERT INTO tallies VALUES (new.pipeline, new.state, 1) ON CONFLICT DO UPDATE SET count = count + 1;
     END;
@@ -45,15 +49,16 @@ MIGRATIONS = (
 
     CREATE TABLE runs (
         id INTEGER PRIMARY KEY, pipeline TEXT NOT NULL, station TEXT NOT NULL, slot REAL NOT NULL,
-        finished REAL NOT NULL, seconds REAL NOT NULL, result TEXT NOT NULL, note TEXT NOT NULL, request INTEGER
+        finished REAL NOT NULL, seconds REAL NOT NULL, result TEXT NOT NULL, note TEXT NOT NULL,
+        request INTEGER
     );
     CREATE INDEX runs_by_slot ON runs (pipeline, station, slot);
     CREATE INDEX runs_by_age ON runs (finished);
 
     CREATE TABLE outbox (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL, pipeline TEXT NOT NULL, station TEXT NOT NULL,
-        slot REAL NOT NULL, key TEXT NOT NULL, payload TEXT NOT NULL, priority INTEGER NOT NULL,
-        request INTEGER, ready REAL
+        id INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL,
+        pipeline TEXT NOT NULL, station TEXT NOT NULL, slot REAL NOT NULL, key TEXT NOT NULL,
+        payload TEXT NOT NULL, priority INTEGER NOT NULL, request INTEGER, ready REAL
     );
     CREATE INDEX outbox_in_order ON outbox (kind = 'webhook', priority, id);
     CREATE INDEX outbox_by_key ON outbox (key);
@@ -76,7 +81,9 @@ MIGRATIONS = (
         reply TEXT NOT NULL, status INTEGER
     );
 
-    CREATE TABLE counters (name TEXT, labels TEXT, value REAL NOT NULL, PRIMARY KEY (name, labels)) WITHOUT ROWID;
+    CREATE TABLE counters (
+        name TEXT, labels TEXT, value REAL NOT NULL, PRIMARY KEY (name, labels)
+    ) WITHOUT ROWID;
     """,
 )
 FORMAT_VERSION = len(MIGRATIONS)

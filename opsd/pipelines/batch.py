@@ -1,5 +1,6 @@
 """From named files to scenes and products, with no daemon and no ledger. A bad file stops the whole batch."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -98,14 +99,18 @@ def _months(
     for path in paths:
         with _naming(str(path)), local_copy(local_entry(str(path)), None):
             ingested = pipeline.station_prepare.ingest(path, str(path.absolute()), {}, scenes, settings)
+        for note in ingested.notes:
+            print(f"{path}: {note}", file=sys.stderr)
         scenes |= ingested.scenes
         months |= ingested.months
-    if not months:
-        raise OpsdError(f"{paths[0]} holds no observations")
+    is_empty = True
     for month in sorted(months):
         scene = pipeline.station_prepare.month_scene(month, scenes, settings)
         if scene is not None:
+            is_empty = False
             yield month, scene.assign_attrs(pipeline=pipeline.name, slot=format_time(month))
+    if is_empty:
+        raise OpsdError(f"{', '.join(map(str, paths))}: no hour has an accepted observation")
 
 
 @contextmanager

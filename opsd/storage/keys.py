@@ -42,3 +42,9 @@ def slot_of(key: str) -> datetime:
     """The slot that a product's or scene's key names."""
     stamp = key.removesuffix(".nc").rpartition("_")[2]
     return datetime.strptime(stamp, "%Y%m%dT%H%MZ" if "T" in stamp else "%Y%m").replace(tzinfo=UTC)
+
+
+def origin_of(kept: str) -> tuple[str, int]:
+    """The product's key and the revision that a key under `revisions/` names."""
+    stem, _, rest = kept.removeprefix("revisions/").rpartition("_r")
+    return f"{stem}.nc", int(rest.partition(".")[0].partition("_")[0])
