@@ -1,4 +1,4 @@
-"""CAPE and CIN of the whole profile grid beside SHARPlib's Wobus lifter, one thread, on simulated profiles."""
+"""CAPE and CIN of a simulated profile grid beside SHARPlib's Wobus lifter, on one thread."""
 
 from datetime import UTC, datetime
 

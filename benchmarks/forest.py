@@ -11,7 +11,7 @@ import lightgbm
 import numpy as np
 
 from benchmarks.harness import Result, best_of
-from benchmarks.paper_model import lightgbm_file, onnx_session, synthetic_rows
+from benchmarks.paper_model import lightgbm_file, onnx_predictor, synthetic_rows
 from opsd.science.forest import Forest
 
 ROWS = 50_000
@@ -29,13 +29,12 @@ def against_lightgbm(name, forest, booster, rows, threads, target):
     yield Result(f"{name}: largest difference from LightGBM", difference, unit="", target=1e-9)
 
 
-def against_onnx(name, forest, rows, threads):
-    session = onnx_session(threads)
-    # ONNX Runtime is faster on some batch sizes than on others, and is given its best.
-    theirs = min(
-        best_of(lambda n=n: [session.run(None, {"rows": part}) for part in np.array_split(rows, n)], 1, False)
-        for n in (1, 10)
-    )
+def against_onnx(name, forest, path, rows, threads):
+    predict = onnx_predictor(path, threads)
+    np.testing.assert_allclose(np.median(predict(rows[:1000]) - forest.predict(rows[:1000])), 0, atol=1e-4)
+    # ONNX Runtime is faster on some batch sizes than on others, and is given the better of two.
+    batchings = [np.array_split(rows, count) for count in (1, 10)]
+    theirs = min(best_of(lambda b=batches: list(map(predict, b)), 1, warm_up=False) for batches in batchings)
     ours = best_of(lambda: forest.predict(rows, threads=threads), 3)
     yield Result(name, ours, peer="ONNX Runtime", theirs=theirs, target=3)
 
@@ -58,7 +57,7 @@ def run():
             name = f"{ROWS:,} rows{', a tenth of values missing' if missing else ''}, threads={threads}"
             yield from against_lightgbm(name, forest, booster, rows, threads, target)
             if not missing:
-                yield from against_onnx(name, forest, rows, threads)
+                yield from against_onnx(name, forest, path, rows, threads)
     yield from small_batches(forest, booster, rows)
 
     with tempfile.TemporaryDirectory() as folder:

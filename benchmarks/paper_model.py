@@ -1,4 +1,4 @@
-"""A LightGBM model of the profile paper's size, trained on synthetic rows and kept under build/cache/."""
+"""LightGBM models of the profile paper's size, trained on made-up targets and kept under build/cache/."""
 
 from pathlib import Path
 
@@ -32,34 +32,39 @@ def _cached(name, build):
     return path
 
 
-def lightgbm_file(missing=False):
-    """The model's text. The leaves may be smaller than the paper's, so that every tree still gets 1024."""
+def trained(name, training_data, feature_names="auto"):
+    """The path of a model's text. Its leaves may be smaller than the paper's, so that each tree gets 1024."""
 
     def train():
         settings = {"num_leaves": LEAVES, "learning_rate": 0.05, "feature_fraction": 0.8}
         settings |= {"min_data_in_leaf": 20, "force_col_wise": True, "deterministic": True, "verbose": -1}
-        data = lightgbm.Dataset(*synthetic_rows(TRAINING_ROWS, seed=1, missing=missing))
+        data = lightgbm.Dataset(*training_data(), feature_name=feature_names)
         return lightgbm.train(settings, data, TREES, keep_training_booster=True).model_to_string().encode()
 
-    return _cached("paper_model_missing.txt" if missing else "paper_model.txt", train)
+    return _cached(f"{name}.txt", train)
 
 
-def onnx_file():
+def lightgbm_file(missing=False):
+    name = "paper_model_missing" if missing else "paper_model"
+    return trained(name, lambda: synthetic_rows(TRAINING_ROWS, seed=1, missing=missing))
+
+
+def onnx_predictor(model_file, threads):
+    """ONNX Runtime's prediction for float32 rows, as a function."""
+    import onnxruntime
+
     def convert():
         from onnxmltools import convert_lightgbm
         from onnxmltools.convert.common.data_types import FloatTensorType
 
-        booster = lightgbm.Booster(model_file=lightgbm_file())
         inputs = [("rows", FloatTensorType([None, FEATURES]))]
-        return convert_lightgbm(booster, initial_types=inputs).SerializeToString()
-
-    return _cached("paper_model.onnx", convert)
-
-
-def onnx_session(threads):
-    import onnxruntime
+        return convert_lightgbm(
+            lightgbm.Booster(model_file=model_file), initial_types=inputs
+        ).SerializeToString()
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
-    return onnxruntime.InferenceSession(onnx_file(), options, providers=["CPUExecutionProvider"])
+    path = _cached(f"{model_file.stem}.onnx", convert)
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda rows: session.run(None, {"rows": rows})[0][:, 0]

@@ -92,7 +92,7 @@ def _columns(tables):
 
 
 def _dewpoint(pressure, mixing_ratio):
-    """MetPy's own dewpoint inverts another formula than its saturation pressure, so that it would change the air."""
+    """Refined, since MetPy's dewpoint is not the exact inverse of its saturation vapour pressure."""
     vapour = calc.vapor_pressure(pressure * units.hPa, mixing_ratio * units("g/kg"))
     dewpoint = calc.dewpoint(vapour)
     for _ in range(2):

@@ -36,10 +36,12 @@ _TABLE_BASE, _TABLE_TOP, _TABLE_LEVELS = 1100.0, 10.0, 256
 _TABLE_STEP = np.log(_TABLE_BASE / _TABLE_TOP) / (_TABLE_LEVELS - 1)
 _COLDEST, _WARMEST = 150.0, 350.0  # K; anything else is not the temperature of air
 
-_saturation_vapour_pressure = njit(thermo.saturation_vapour_pressure)
-_vapour_pressure = njit(thermo.vapour_pressure)
-_mixing_ratio = njit(thermo.mixing_ratio_from_vapour_pressure)
-_virtual_temperature = njit(thermo.virtual_temperature)
+# NumPy's error model leaves out the tests for division by zero, and with them numba's reference counting.
+_kernel = njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
+_saturation_vapour_pressure = _kernel(thermo.saturation_vapour_pressure)
+_vapour_pressure = _kernel(thermo.vapour_pressure)
+_mixing_ratio = _kernel(thermo.mixing_ratio_from_vapour_pressure)
+_virtual_temperature = _kernel(thermo.virtual_temperature)
 
 
 def precipitable_water(
@@ -82,7 +84,7 @@ def _as_grid(values: np.ndarray, profile: ArrayLike) -> np.ndarray:
     return values.reshape(like.shape[1:]).astype(np.result_type(like, np.float32))
 
 
-@njit(cache=True)
+@_kernel
 def _lowest_level(pressure: np.ndarray, surface: float, first: np.ndarray, second: np.ndarray) -> int:
     """The first level above the ground that has both values, or -1 if there is none near the ground."""
     for level in range(len(pressure) - 1):
@@ -92,14 +94,14 @@ def _lowest_level(pressure: np.ndarray, surface: float, first: np.ndarray, secon
     return -1
 
 
-@njit(cache=True)
+@_kernel
 def _usable(pressure: float, mixing_ratio: float) -> float:
     if not np.isfinite(mixing_ratio):
         return 0.0 if pressure < DRY_ABOVE else np.nan
     return max(mixing_ratio, 0.0)
 
 
-@njit(cache=True, nogil=True)
+@_kernel
 def _integrate_water(pressure: np.ndarray, mixing_ratio: np.ndarray, surface: np.ndarray) -> np.ndarray:
     water = np.full(len(surface), np.nan)
     for column, profile in enumerate(mixing_ratio):
@@ -136,14 +138,14 @@ def _pseudo_adiabats() -> np.ndarray:
     return table
 
 
-@njit(cache=True, inline="always")
+@_kernel
 def _look_up(table: np.ndarray, adiabat: int, height: float) -> float:
     position = height / _TABLE_STEP
     level = min(int(position), _TABLE_LEVELS - 2)
     return table[adiabat, level] + (position - level) * (table[adiabat, level + 1] - table[adiabat, level])
 
 
-@njit(cache=True)
+@_kernel
 def _adiabat_through(table: np.ndarray, height: float, virtual_temperature: float) -> tuple[int, float]:
     """The adiabat below a point and the share of the way to the next, which is NaN off the table."""
     low, high = 0, len(table) - 1
@@ -158,7 +160,7 @@ def _adiabat_through(table: np.ndarray, height: float, virtual_temperature: floa
     return low, share if 0 <= share <= 1 else np.nan
 
 
-@njit(cache=True)
+@_kernel
 def _rise_to_condensation(pressure: float, temperature: float, mixing_ratio: float) -> float:
     """The height from a parcel to its lifting condensation level, by Newton's method."""
     heat = 1000 * DRY_HEAT_CAPACITY + mixing_ratio * thermo.VAPOUR_HEAT_CAPACITY
@@ -172,7 +174,7 @@ def _rise_to_condensation(pressure: float, temperature: float, mixing_ratio: flo
     return power * np.log(x)
 
 
-@njit(cache=True, nogil=True)
+@_kernel
 def _lift_columns(
     pressure: np.ndarray,
     temperature: np.ndarray,
@@ -191,7 +193,7 @@ def _lift_columns(
     return cape, cin
 
 
-@njit(cache=True)
+@_kernel
 def _gather(
     pressure: np.ndarray,
     heights: np.ndarray,
@@ -209,17 +211,18 @@ def _gather(
         moisture = _usable(pressure[level], mixing_ratio[level])
         if np.isnan(moisture) or not _COLDEST < temperature[level] < _WARMEST:
             return 0
-        air[count] = pressure[level], heights[level], temperature[level], moisture
+        air[count, 0], air[count, 1] = pressure[level], heights[level]
+        air[count, 2], air[count, 3] = temperature[level], moisture
         count += 1
     if count > len(pressure) - lowest:
         ground = air[1, 2] * (surface / air[1, 0]) ** _GROUND_LAYER_POWER
         humidity = _vapour_pressure(air[1, 0], air[1, 3]) / _saturation_vapour_pressure(air[1, 2])
         moisture = _mixing_ratio(surface, humidity * _saturation_vapour_pressure(ground))
-        air[0] = surface, np.log(_TABLE_BASE / surface), ground, moisture
+        air[0, 0], air[0, 1], air[0, 2], air[0, 3] = surface, np.log(_TABLE_BASE / surface), ground, moisture
     return count
 
 
-@njit(cache=True)
+@_kernel
 def _lift(air: np.ndarray, table: np.ndarray, path: np.ndarray) -> tuple[float, float]:
     """Fill `path` with the height and buoyancy (K) of the first row's parcel, and give its CAPE and CIN."""
     surface, ground, temperature, moisture = air[0, 0], air[0, 1], air[0, 2], air[0, 3]
@@ -235,7 +238,7 @@ def _lift(air: np.ndarray, table: np.ndarray, path: np.ndarray) -> tuple[float, 
         return np.nan, np.nan
 
     at_ground = _virtual_temperature(temperature, moisture)
-    path[0] = ground, 0.0
+    path[0, 0], path[0, 1] = ground, 0.0
     count = 1
     for row in range(1, len(air)):
         height, below = air[row, 1], row - 1
@@ -246,17 +249,17 @@ def _lift(air: np.ndarray, table: np.ndarray, path: np.ndarray) -> tuple[float, 
                 part = (air[below, 0] - base_pressure) / (air[below, 0] - air[row, 0])
                 around = air[below, 2] + part * (air[row, 2] - air[below, 2])
                 vapour = air[below, 3] ** (1 - part) * air[row, 3] ** part
-                path[count] = cloud_base, at_base - _virtual_temperature(around, vapour)
+                path[count, 0], path[count, 1] = cloud_base, at_base - _virtual_temperature(around, vapour)
                 count += 1
             parcel = _look_up(table, adiabat, height)
             parcel += share * (_look_up(table, adiabat + 1, height) - parcel)
-        path[count] = height, parcel - _virtual_temperature(air[row, 2], air[row, 3])
+        path[count, 0], path[count, 1] = height, parcel - _virtual_temperature(air[row, 2], air[row, 3])
         count += 1
     # MetPy puts free convection no lower than the condensation level of the parcel's virtual temperature.
     return _areas(path[:count], ground + _rise_to_condensation(surface, at_ground, moisture))
 
 
-@njit(cache=True)
+@_kernel
 def _areas(path: np.ndarray, floor: float) -> tuple[float, float]:
     """CAPE and CIN from rows of height and buoyancy.
 
