@@ -1,5 +1,6 @@
 """Running the daemon, and making sure that it can."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer

@@ -104,5 +104,6 @@ def _parsed(kind: type[Record], metadata: dict[str, str], slot: SlotId) -> Recor
         return kind.model_validate(metadata)
     except ValidationError:
         raise OpsdError(
-            f"an object of {keys.product_key(*slot)} has lost its metadata; copy the store with a tool that keeps it"
+            f"an object of {keys.product_key(*slot)} has lost its metadata; "
+            "copy the store with a tool that keeps it"
         ) from None

@@ -24,7 +24,7 @@ View = dict[str, Any]
 _PROBLEMS_SHOWN = 5
 _REMEDIES = {
     "waiting": "Nothing yet: it runs when its files come, or at its deadline.",
-    "publishing": "It is made, and waits for the store. If this lasts, see the store's error in `opsd status`.",
+    "publishing": "It is made, and waits for the store. If this lasts, see `opsd status`.",
     "published": "Nothing.",
     "stale": "To make it with today's model and settings: `opsd reprocess {range}`.",
     "no_model": "`opsd train {pipeline} --from T --to T --activate`; the slot is then filled from its scene.",
@@ -101,8 +101,10 @@ def explain(site: Site, series: Series, time: datetime) -> View:
         Slot(slot, State.WAITING, "it lies in the future"), None
     )
     files = inputs.of_slot(site.ledger, inputs.station_files(station) if station else slot)
-    runs = f"SELECT finished, seconds, result, note, request FROM runs WHERE {WHERE_SLOT} ORDER BY id DESC LIMIT 20"
-    span = f"{pipeline}{f' --station {station}' if station else ''} --from {format_time(slot.slot)} --to {format_time(end)}"
+    runs = f"""SELECT finished, seconds, result, note, request FROM runs
+               WHERE {WHERE_SLOT} ORDER BY id DESC LIMIT 20"""
+    subject = f"{pipeline} --station {station}" if station else pipeline
+    span = f"{subject} --from {format_time(slot.slot)} --to {format_time(end)}"
     return view | {
         "deadline": None if station else deadline_of(slot.slot, site.config.settings(*series)),
         "has_scene": slots.scene(site.ledger, slot) is not None,

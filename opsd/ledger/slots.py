@@ -165,4 +165,5 @@ def set_scene(ledger: Ledger, slot: SlotId, record: SceneRecord) -> None:
 def _slot(row: Row) -> Slot:
     slot = SlotId(row.pop("pipeline"), row.pop("station"), row.pop("slot"))
     product = ProductRecord.model_validate_json(row["product"]) if row["product"] else None
-    return Slot(slot, **row | {"state": State(row["state"]), "product": product, "rerun": bool(row["rerun"])})
+    row.update(state=State(row["state"]), product=product, rerun=bool(row["rerun"]))
+    return Slot(slot, **row)
