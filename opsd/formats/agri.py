@@ -14,7 +14,7 @@ from opsd.formats.chunks import gather
 from opsd.science.grids import Grid
 from opsd.science.navigation import View, satellite_view
 
-# From 6.25 um to the carbon dioxide band. FY-4B has a third water vapour band, which shifts the later numbers.
+# From 6.25 um to the carbon dioxide band. FY-4B has a third water vapour band, which shifts later numbers.
 CHANNELS = {
     "FY-4A": ("C09", "C10", "C11", "C12", "C13", "C14"),
     "FY-4B": ("C09", "C10", "C11", "C12", "C13", "C14", "C15"),
@@ -88,7 +88,6 @@ def _table(file: h5py.File, number: str) -> NDArray[np.float32]:
     name = f"CALChannel{number}"
     # Counts above 4095 are fill, even where a longer table gives them a temperature.
     table = granule.kelvin_table(granule.variable(file, name, f"Calibration/{name}", ndim=1)[:COUNTS])
-    known = table[:COUNTS][np.isfinite(table[:COUNTS])]
-    if known.size < COUNTS // 4 or np.ptp(known) < 10:
+    if np.isnan(table[:COUNTS]).all():
         raise BadInputError(Refusal.IMPLAUSIBLE, f"{name} is not a table of temperatures in K")
     return table

@@ -153,8 +153,8 @@ def _blend(levels: list[NDArray[Any]], packing: _Packing, name: str, plan: Plan)
     for stored in levels:
         values = packing.unpack(stored)
         wrong = (values < low) | (values > high)
-        present += np.count_nonzero(~np.isnan(values))
-        impossible += np.count_nonzero(wrong)
+        present += values.size - int(np.count_nonzero(np.isnan(values)))
+        impossible += int(np.count_nonzero(wrong))
         values[wrong] = np.nan
         blended.append(plan.blend(values))
     if impossible > _IMPOSSIBLE_SHARE * present:

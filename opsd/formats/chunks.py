@@ -118,7 +118,7 @@ class _Image:
         try:
             data = deflate.zlib_decompress(stored, self.chunk_bytes)
         except deflate.DeflateError:
-            data = b""
+            data = bytearray()
         if len(data) != self.chunk_bytes:
             raise damaged(f"a chunk of {self.dataset.name} does not inflate to its declared size")
         if FILTER_SHUFFLE not in self.filters:
@@ -150,7 +150,7 @@ def gather(
 ) -> list[NDArray[Any]]:
     """Each dataset's stored values at the plan's pixels, as ([level,] 4, targets) in native byte order."""
     images = [_Image(dataset, plan, levels_first, levels) for dataset in datasets]
-    pieces = [(image, *piece) for image in images for piece in image.pieces]
+    pieces = [(image, level, tile) for image in images for level, tile in image.pieces]
     largest = max(image.chunk_bytes for image in images)
     threads = max(1, min(THREADS, _BYTES_IN_FLIGHT // largest, len(pieces), largest // 2**15))
     queue = iter(pieces)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
@@ -23,7 +23,7 @@ MAX_CHUNK_BYTES = 2**29
 # Beyond these no scene on Earth has been seen; a fire at 3.8 um sets the upper one.
 COLDEST_KELVIN, HOTTEST_KELVIN = 150.0, 405.0
 
-Node = h5py.File | h5py.Dataset
+Node: TypeAlias = h5py.File | h5py.Dataset
 
 
 @contextmanager

@@ -37,7 +37,8 @@ class View:
     def to_degrees(self, rows: ArrayLike, columns: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
         """Latitudes, and longitudes from 0 to 360; NaN in space."""
         x, y = self.west + np.asarray(columns) * self.width, self.north - np.asarray(rows) * self.height
-        lon, lat = _projector(self.projection)(*np.broadcast_arrays(x, y), inverse=True)
+        x, y = np.broadcast_arrays(x, y)
+        lon, lat = _projector(self.projection)(x, y, inverse=True)
         seen = np.isfinite(lat)
         return np.where(seen, lat, np.nan), np.where(seen, lon, np.nan) % 360
 

@@ -1,0 +1,72 @@
+import gzip
+from collections import defaultdict
+from datetime import UTC, datetime
+
+import pytest
+
+from opsd.config.tropopause import TropopauseSettings
+from opsd.pipelines.tropopause.spec import identify
+
+DISK = "FY4A-_AGRI--_N_DISK_1047E_L1-_FDI-_MULT_NOM_20200701000000_20200701001459_4000M_V0001.HDF"
+DEFAULTS = TropopauseSettings()
+
+
+def starting(stamp, settings=DEFAULTS):
+    return identify(DISK.replace("20200701000000", stamp), settings)
+
+
+@pytest.mark.parametrize("name", [DISK, DISK.lower(), f"Z_SATE_C_BAWX_20200701001647_P_{DISK}"])
+def test_every_delivery_of_a_scan_is_one_granule(name):
+    granule = identify(name, DEFAULTS)
+    assert (granule.identity, granule.slot) == (DISK, datetime(2020, 7, 1, tzinfo=UTC))
+    assert (granule.rank, granule.fallback) == (0, False)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        DISK.replace("FDI-", "GEO-"),
+        DISK.replace("4000M", "2000M"),
+        DISK.replace("AGRI--", "GHI---"),
+        DISK.replace("L1-_FDI-", "L2-_CTH-").replace("HDF", "NC"),
+        DISK.replace("20200701000000", "20201301000000"),
+        f"{DISK}.part",
+        f"{DISK}.tmp",
+        f".{DISK}",
+        f"._{DISK}",
+    ],
+)
+def test_other_products_and_temporary_names_are_passed_over(name):
+    assert identify(name, DEFAULTS) is None
+
+
+def test_the_nearest_scan_within_the_tolerance_ranks_first():
+    stamps = ["20200630235336", "20200630234918", "20200630234500", "20200701001500", "20200701001918"]
+    granules = [starting(stamp) for stamp in stamps]
+    assert sorted(reversed(granules), key=lambda granule: granule.rank) == granules
+    assert {(granule.slot, granule.fallback) for granule in granules} == {
+        (datetime(2020, 7, 1, tzinfo=UTC), True)
+    }
+    assert starting("20200701002336") is None
+
+
+def test_the_half_hour_sector_can_be_asked_for():
+    settings = TropopauseSettings(scan_minute=30)
+    granule = starting("20200630233000", settings)
+    assert (granule.slot, granule.fallback) == (datetime(2020, 6, 30, 23, tzinfo=UTC), False)
+    assert identify(DISK, settings) is None
+
+
+def test_a_real_sites_hours_each_get_their_nearest_scan(real_data):
+    lines = gzip.decompress((real_data / "fy4" / "fy4a_received_names_2020JJA.txt.gz").read_bytes()).split()
+    hours, starts = defaultdict(set), set()
+    for name in (line.decode().rpartition("/")[2] for line in lines):
+        starts.add(datetime.strptime(name.split("_")[-4], "%Y%m%d%H%M%S").replace(tzinfo=UTC))
+        if granule := identify(name, DEFAULTS):
+            hours[granule.slot].add(granule)
+    assert hours.keys() >= {start for start in starts if start.minute == start.second == 0}
+    assert len(hours) > 1000
+    for hour, granules in hours.items():
+        best = min(granules, key=lambda granule: granule.rank)
+        assert best.fallback == (hour not in starts) == ("DISK" not in best.identity or best.start != hour)
+        assert best.start == hour or abs(best.start - hour) == min(abs(start - hour) for start in starts)
