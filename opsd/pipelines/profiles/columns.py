@@ -23,6 +23,8 @@ FEATURES = (*VARIABLES, *SURFACE_FEATURES)
 SHAPE = (len(VARIABLES), PRESSURE_LEVELS.size)
 # The levels in hPa, shaped to broadcast over columns.
 PRESSURE = PRESSURE_LEVELS.astype(np.float32)[:, None]
+# Beyond any air on record. One failed retrieval then leaves a gap, and does not cost the whole hour.
+_COLDEST, _WARMEST, _MOISTEST = 170, 330 * (PRESSURE / 1000) ** 0.1, 45
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,10 @@ def scene_columns(scene: xr.Dataset, nodes: Any = slice(None)) -> Columns:
 
     profiles = np.stack([at_nodes(scene[name], nodes) for name in VARIABLES])
     temperature, mixing_ratio, humidity = profiles
+    usable = (temperature >= _COLDEST) & (temperature <= _WARMEST) & (mixing_ratio <= _MOISTEST)
+    np.copyto(temperature, np.nan, where=~usable)
     surface_pressure = surface_pressure_from_elevation(surface[-1], PRESSURE_LEVELS, temperature)
-    usable = np.isfinite(temperature + mixing_ratio) & (surface_pressure >= PRESSURE)
+    usable &= surface_pressure >= PRESSURE
     if (lacking := usable & np.isnan(humidity)).any():
         humidity[lacking] = relative_humidity_from_mixing_ratio(PRESSURE, temperature, mixing_ratio)[lacking]
     np.copyto(profiles, np.nan, where=~usable)

@@ -12,21 +12,10 @@ from opsd.errors import BadProductError, OpsdError
 from opsd.pipelines.profiles.columns import PRESSURE, SHAPE, VARIABLES, Columns, Floats, scene_columns
 from opsd.pipelines.profiles.consistency import reconcile
 from opsd.pipelines.profiles.model import Model, refined_levels
-from opsd.pipelines.profiles.product import Flag, diagnostics, product_dataset
+from opsd.pipelines.profiles.product import LIMITS, Flag, diagnostics, product_dataset
 from opsd.pipelines.profiles.spec import CHANNELS
 from opsd.registry.bundle import BadBundleError, Bundle
-from opsd.science.grids import PRESSURE_LEVELS
 from opsd.science.thermodynamics import relative_humidity_from_mixing_ratio
-
-# Wider than any observed value.
-_LIMITS = {
-    "air_temperature": (160, 335),
-    "mixing_ratio": (0, 50),
-    "relative_humidity": (0, 100),
-    "tpw": (0, 150),
-    "cape": (0, 30_000),
-    "cin": (-30_000, 0),
-}
 
 
 def load_model(bundle: Bundle) -> Model:
@@ -60,6 +49,7 @@ def infer(scene: xr.Dataset, model: Model | None, settings: ProfileSettings) -> 
         derived = diagnostics(profiles, columns.surface_pressure)
         refinement, levels = model.kind, refined_levels(model.weights)
 
+    flags[columns.has_profile & np.isnan(derived["tpw"] + derived["cape"])] |= Flag.INCOMPLETE_PROFILE
     fields = {
         **dict(zip(VARIABLES, profiles, strict=True)),
         **derived,
@@ -84,7 +74,7 @@ def validate(product: xr.Dataset) -> None:
     present = np.isfinite(temperature)
     if not present.any():
         raise BadProductError("no column has a profile; check that the profile files cover the grid")
-    for name, (low, high) in _LIMITS.items():
+    for name, (low, high) in LIMITS.items():
         values = product[name].values
         if (wrong := (values < low) | (values > high)).any():
             raise BadProductError(
@@ -117,4 +107,4 @@ def _quality_flags(columns: Columns, model: Model | None) -> NDArray[np.int16]:
 
 
 def _has_gap(temperature: Floats, surface_pressure: Floats) -> NDArray[np.bool_]:
-    return (np.isnan(temperature) & (PRESSURE_LEVELS[:, None] <= surface_pressure)).any(axis=0)
+    return np.any(np.isnan(temperature) & (surface_pressure >= PRESSURE), axis=0)

@@ -48,13 +48,13 @@ def match(sample: Sample, points: int, seed: int = 0, soundings: int = 0) -> Mat
             f"the scene of {sample.slot:%Y-%m-%d %H:%M} is on another grid; reprocess it from raw files"
         )
     random = np.random.default_rng([seed, int(sample.slot.timestamp())])
-    known = [np.isfinite(at_nodes(d["air_temperature"], slice(None))).any(axis=0) for d in (scene, reference)]
-    nodes = random.permutation(np.flatnonzero(known[0] & known[1]))[:points]
+    retrieved, analysed = (_has_profile(dataset) for dataset in (scene, reference))
+    nodes = random.permutation(np.flatnonzero(retrieved & analysed))[:points]
     sounding, station = np.full((*SHAPE, nodes.size), np.nan, np.float32), np.full(nodes.size, "")
 
     if soundings and "sonde_id" in reference.variables:
         nearest = _nearest_nodes(reference)
-        chosen = random.permutation(np.flatnonzero((nearest >= 0) & known[0][nearest]))[:soundings]
+        chosen = random.permutation(np.flatnonzero((nearest >= 0) & retrieved[nearest]))[:soundings]
         observed = [reference[f"sonde_{name}"].transpose("pressure", "sonde").values for name in VARIABLES]
         nodes = np.r_[nodes, nearest[chosen]]
         sounding = np.concatenate([sounding, np.array(observed, np.float32)[..., chosen]], axis=-1)
@@ -63,8 +63,8 @@ def match(sample: Sample, points: int, seed: int = 0, soundings: int = 0) -> Mat
     columns = scene_columns(scene, nodes)
     ground = columns.surface_pressure
     if "surface_pressure" in reference:
-        analysed = at_nodes(reference["surface_pressure"], nodes)
-        ground = np.where(np.isnan(analysed), ground, analysed)
+        known = at_nodes(reference["surface_pressure"], nodes)
+        ground = np.where(np.isnan(known), ground, known)
     profiles = np.stack([at_nodes(reference[name], nodes) for name in VARIABLES])
     return Matchups(
         **columns.arrays(),
@@ -87,6 +87,10 @@ def gather(
         parts.append(match(sample, points, seed, _SOUNDINGS_PER_POINT * points))
         progress(len(parts), len(samples))
     return Matchups.join(parts)
+
+
+def _has_profile(dataset: xr.Dataset) -> NDArray[np.bool_]:
+    return np.any(np.isfinite(at_nodes(dataset["air_temperature"], slice(None))), axis=0)
 
 
 def _nearest_nodes(reference: xr.Dataset) -> NDArray[np.int64]:

@@ -43,13 +43,12 @@ class Envelope:
         return (south <= columns.lat) & (columns.lat <= north) & (west <= columns.lon) & (columns.lon <= east)
 
     def drifted(self, columns: Columns) -> NDArray[np.bool_]:
-        aloft = _far_outside(columns.profiles, self.profiles, _LEAST_PROFILE_MARGIN).any(axis=(0, 1))
-        return aloft | _far_outside(columns.surface, self.surface, _LEAST_SURFACE_MARGIN).any(axis=0)
+        aloft = np.any(_far_outside(columns.profiles, self.profiles, _LEAST_PROFILE_MARGIN), axis=(0, 1))
+        return aloft | np.any(_far_outside(columns.surface, self.surface, _LEAST_SURFACE_MARGIN), axis=0)
 
     def as_json(self) -> dict[str, Any]:
         return {
-            name: np.where(np.isnan(a), None, a.astype(float).round(5)).tolist()
-            for name, a in vars(self).items()
+            name: np.ma.masked_invalid(a.astype(float).round(5)).tolist() for name, a in vars(self).items()
         }
 
 

@@ -35,7 +35,7 @@ def plot(dataset: xr.Dataset, point: tuple[float, float] | None = None) -> Figur
     column = _column(product, point)
 
     figure = Figure(figsize=(12, 9), layout="constrained")
-    maps, sounding = figure.subfigures(2, 1)
+    maps, sounding = figure.subfigures(2, 1, squeeze=False)[:, 0]
     for ax, (name, field) in zip(maps.subplots(1, 2), fields.items(), strict=True):
         title, style = _MAPS[name]
         mesh = ax.pcolorfast(
@@ -48,7 +48,7 @@ def plot(dataset: xr.Dataset, point: tuple[float, float] | None = None) -> Figur
     _draw_sounding(sounding, column)
     what = "scene" if is_scene else f"refinement: {product.attrs['refinement']}"
     simulated = ", simulated" if "opsd_simulated" in dataset.attrs else ""
-    time = np.datetime_as_string(dataset["time"].values, "m").replace("T", " ")
+    time = dataset["time"].dt.strftime("%Y-%m-%d %H:%M").item()
     figure.suptitle(f"GK2A profiles, {time} UTC ({what}{simulated})", fontweight="bold", parse_math=False)
     return figure
 

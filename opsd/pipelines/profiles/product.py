@@ -26,6 +26,15 @@ class Flag(IntFlag):
     INCOMPLETE_PROFILE = auto()
 
 
+# Wider than any observed value.
+LIMITS = {
+    "air_temperature": (150, 350),
+    "mixing_ratio": (0, 60),
+    "relative_humidity": (0, 100),
+    "tpw": (0, 150),
+    "cape": (0, 15_000),
+    "cin": (-30_000, 0),
+}
 _PACKING = {
     "air_temperature": TEMPERATURE_PACKING,
     "relative_humidity": HUMIDITY_PACKING,
@@ -75,7 +84,7 @@ _TIME = {"standard_name": "time", "long_name": "time", "units_metadata": "leap_s
 
 
 def diagnostics(profiles: Floats, surface_pressure: Floats) -> dict[str, Floats]:
-    """TPW, CAPE and CIN of profiles, rounded as they are stored."""
+    """TPW, CAPE and CIN of profiles, rounded as they are stored. An impossible value is missing."""
     temperature, mixing_ratio, _ = profiles
     cape, cin = cape_cin(PRESSURE_LEVELS, temperature, mixing_ratio, surface_pressure)
     fields = {
@@ -83,6 +92,8 @@ def diagnostics(profiles: Floats, surface_pressure: Floats) -> dict[str, Floats]
         "cape": cape,
         "cin": cin,
     }
+    for name, values in fields.items():
+        values[(values < LIMITS[name][0]) | (values > LIMITS[name][1])] = np.nan
     return {name: packed(xr.DataArray(v, name=name), *_PACKING[name]).values for name, v in fields.items()}
 
 

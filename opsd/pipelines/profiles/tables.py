@@ -140,6 +140,6 @@ def _derived(trial: Trial) -> ReportTable:
             *(f"{name} {s}" for name in DERIVED.values() for s in ("bias", "RMSE", "count")),
         ],
         rows,
-        f"CAPE counts where the reference's exceeds {MIN_CAPE} J/kg. The reference is lifted by the same code, "
-        f"from its own surface pressure where it has one. {_BIAS}",
+        f"CAPE counts where the reference's exceeds {MIN_CAPE} J/kg. The reference is lifted by the same "
+        f"code, from its own surface pressure where it has one. {_BIAS}",
     )

@@ -28,10 +28,10 @@ LAST_TRAINING_DAY = 20
 # Imported on demand, as each brings a large library.
 _FITTERS = {"lightgbm": "fit_trees", "network": "fit_network"}
 _METHODS = {
-    "lightgbm": "One LightGBM model for each of temperature, mixing ratio and relative humidity at each of 27 "
-    "levels predicts the reference minus the AAP retrieval, from the three retrieved values at that level",
-    "network": "One network with two hidden layers predicts the reference minus the AAP retrieval for a whole "
-    "column, from the three retrieved profiles",
+    "lightgbm": "One LightGBM model for each of temperature, mixing ratio and relative humidity at each of "
+    "27 levels predicts the reference minus the AAP retrieval, from the three retrieved values at that level",
+    "network": "One network with two hidden layers predicts the reference minus the AAP retrieval for a "
+    "whole column, from the three retrieved profiles",
 }
 
 
@@ -68,8 +68,8 @@ def fit(train: Sequence[Sample], validation: Sequence[Sample], out: Path, job: J
     checks = _validation_matchups(validation, data, options, job)
     if not spool.size or checks.is_sounding.all():
         raise OpsdError(
-            "the training or validation hours have no column with a profile, all ten channels, the cloud mask "
-            "and a reference; add the files that are lacking"
+            "the training or validation hours have no column with a profile, all ten channels, the cloud "
+            "mask and a reference; add the files that are lacking"
         )
 
     folder = data / _name(options.model, options.model_dump(exclude={"threads", "test_columns", "rival"}))
@@ -127,8 +127,8 @@ def _description(kind: str, details: dict[str, Any], weights: Floats, heard: NDA
     (south, north), (west, east) = details["envelope"]["lat"], details["envelope"]["lon"]
     parameters = ", ".join(f"{name} {value}" for name, value in details["parameters"].items())
     lines = [
-        f"{_METHODS[kind]}, ten brightness temperatures, the cloud mask, land share and elevation. It was fitted "
-        f"on {details['training_columns']:,} columns ({parameters}). It refines columns within "
+        f"{_METHODS[kind]}, ten brightness temperatures, the cloud mask, land share and elevation. It was "
+        f"fitted on {details['training_columns']:,} columns ({parameters}). It refines columns within "
         f"{south:g}-{north:g}N {west:g}-{east:g}E, and only where validation showed a gain in the published "
         f"values. Validation had {details['validation_soundings']:,} radiosonde ascents.",
         "",

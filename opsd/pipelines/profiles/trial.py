@@ -56,9 +56,8 @@ class Trial:
 
     def score(self, result: str, columns: Any = EVERY, levels: Any = EVERY, axis: Any = (1, 2)) -> Scores:
         """Scores by variable; with `axis=2`, by variable and level."""
-        return scores(
-            *(v[..., columns][:, levels] for v in (self.results[result], self.reference)), axis=axis
-        )
+        ours, theirs = (values[:, levels][..., columns] for values in (self.results[result], self.reference))
+        return scores(ours, theirs, axis)
 
     def groups(self, key: str) -> Iterator[tuple[str, NDArray[np.bool_]]]:
         labels = self.keys[key]

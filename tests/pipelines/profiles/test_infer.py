@@ -130,6 +130,17 @@ def test_a_gap_in_a_profile_is_flagged_and_gives_no_tpw(held_out_scene, models):
     assert product["cape"][0, -2:].isnull().all()
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_few_absurd_retrievals_leave_flagged_gaps_and_the_hour_is_published(held_out_scene, models, kind):
+    temperature, mixing_ratio = held_out_scene["air_temperature"], held_out_scene["mixing_ratio"]
+    temperature[-1, 0, 0], temperature[5, 0, 1], mixing_ratio[5, 0, 2] = 345, 155, 59
+    temperature[:12, 0, 3], mixing_ratio[:12, 0, 3] = 315, 44
+    product = infer(held_out_scene, models[kind], SETTINGS)
+    validate(product)
+    assert np.argwhere(has(product, Flag.INCOMPLETE_PROFILE)).tolist() == [[0, 0], [0, 1], [0, 2], [0, 3]]
+    assert product["cape"][0, :4].isnull().all()
+
+
 def test_inputs_far_from_the_training_data_are_flagged_and_counted(models):
     scene = archive()[0].scene().copy(deep=True)
     assert infer(scene, models["lightgbm"], SETTINGS).attrs["drift_share"] == 0
