@@ -1,5 +1,219 @@
 """The model registry."""
 
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from opsd.cli.console import (
+    ConfigOption,
+    JsonOption,
+    PipelineArgument,
+    StationOption,
+    load,
+    print_json,
+    print_table,
+    printable,
+    progress_bar,
+)
+from opsd.errors import OpsdError, UsageError
+
+if TYPE_CHECKING:
+    from opsd.config.site import Config
+    from opsd.registry.bundle import Bundle
+    from opsd.registry.registry import Registry
+
 app = typer.Typer()
+models = typer.Typer(no_args_is_help=True, help="List, activate, roll back and move models.")
+app.add_typer(models, name="models")
+ModelArgument = Annotated[str, typer.Argument(metavar="ID", help="A model's id, or the start of it.")]
+
+
+@models.command("list")
+def list_models(
+    pipeline: Annotated[str | None, typer.Argument(metavar="[PIPELINE]")] = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Every model, oldest first."""
+    from opsd.pipelines import Pipeline
+
+    registry = _registry(load(config))
+    wanted = pipeline and Pipeline(pipeline).name
+    rows = [_describe(registry, b) for b in registry.bundles() if wanted in (None, b.manifest.pipeline)]
+    if as_json:
+        print_json(rows)
+    elif rows:
+        columns = ("id", "state", "gate", "kind", "valid_for", "trained_to")
+        print_table([name.replace("_", " ") for name in columns], ([row[c] for c in columns] for row in rows))
+    else:
+        print("There are no models. `opsd run` adopts the bundled ones; `opsd train` makes the site's own.")
+
+
+@models.command()
+def show(model: ModelArgument, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """A model's card, its gate's verdict and its history. Checks its files."""
+    registry = _registry(load(config))
+    bundle = registry.get(model)
+    bundle.verify()
+    facts, verdict = _describe(registry, bundle), registry.verdict(bundle.id)
+    history = [event.model_dump() for event in registry.history() if event.model == bundle.id]
+    if as_json:
+        more = {"verdict": verdict and verdict.summary(), "history": history}
+        print_json(facts | more | {"manifest": bundle.manifest.model_dump(mode="json")})
+        return
+    print(f"{bundle.id}: {facts['state']}, in {printable(str(bundle.path))}")
+    if (card := bundle.path / "README.md").exists():
+        print("", *map(printable, card.read_text("utf-8", "replace").splitlines()), sep="\n")
+    if verdict:
+        print(f"\nThe gate {verdict.describe()}.")
+        print_table(*verdict.table())
+    if facts["report"]:
+        print(f"\nReport: {printable(str(facts['report']))}")
+    if history:
+        print()
+        columns = ("time", "action", "by", "overrode")
+        print_table(columns, ([event[column] for column in columns] for event in history))
+
+
+@models.command()
+def activate(
+    model: ModelArgument,
+    override: Annotated[
+        bool, typer.Option("--override", help="Activate whatever the gate says. Products record this.")
+    ] = False,
+    station: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The station that judges a model for any station.")
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Let a model serve, without a restart. Slots that waited for it are then filled."""
+    from opsd.daemon.commands import Activate
+    from opsd.daemon.control import submit
+    from opsd.lifecycle.candidates import load_verified
+
+    site = load(config)
+    registry = _registry(site)
+    bundle = registry.get(model)
+    load_verified(bundle)
+    if not (override or registry.is_judged(bundle) or registry.serves_in_full(bundle)):
+        _judge(site, registry, bundle, station)
+    print(printable(submit(site, Activate(model=bundle.id, override=override))))
+
+
+@models.command()
+def rollback(pipeline: PipelineArgument, station: StationOption = None, config: ConfigOption = None) -> None:
+    """Undo the latest activation. Published products stay until they are reprocessed."""
+    from opsd.daemon.commands import Rollback
+    from opsd.daemon.control import submit
+    from opsd.pipelines import Pipeline
+
+    site = load(config)
+    print(printable(submit(site, Rollback(pipeline=Pipeline(pipeline).name, station=station))))
+    left = [
+        b
+        for b in _registry(site).active(pipeline)
+        if not station or b.manifest.validity.station in (None, station)
+    ]
+    for bundle in left:
+        print(f"{bundle.id} is active for {printable(bundle.manifest.validity.describe())}")
+    if not left:
+        print(f"{printable(station or pipeline)} now has no model")
+
+
+@models.command()
+def dismiss(model: ModelArgument, config: ConfigOption = None) -> None:
+    """Decline a waiting candidate, which ends its alert. It can still be activated."""
+    registry = _registry(load(config))
+    bundle = registry.get(model)
+    if bundle not in registry.candidates().values():
+        raise OpsdError(f"{bundle.id} is not waiting; `opsd models list` shows which models are")
+    registry.dismiss(bundle)
+    print(f"{bundle.id} no longer waits")
+
+
+@models.command()
+def export(
+    model: ModelArgument,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: ID.zip.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Write a model as one file."""
+    from opsd.registry.transfer import export_bundle
+
+    bundle = _registry(load(config)).get(model)
+    path = out or Path()
+    path = path / f"{bundle.id}.zip" if path.is_dir() else path
+    export_bundle(bundle, path)
+    print(printable(str(path)))
+
+
+@models.command("import")
+def import_model(
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="An exported file, or a bundle's folder.")],
+    config: ConfigOption = None,
+) -> None:
+    """Register a model from elsewhere, after checking that it loads. It is not activated."""
+    from opsd.lifecycle.candidates import load_verified
+    from opsd.registry.bundle import open_bundle
+    from opsd.registry.transfer import unpacked
+
+    registry = _registry(load(config))
+    with unpacked(path) as folder:
+        load_verified(open_bundle(folder))
+        bundle = registry.add(folder)
+    print(f"{bundle.id} is registered; `opsd models activate {bundle.id}` puts it before the gate")
+
+
+@models.command()
+def restore(config: ConfigOption = None) -> None:
+    """Fetch missing and damaged models from the store's copy."""
+    from opsd.storage.store import open_store
+
+    site = load(config)
+    registry = _registry(site)
+    registry.restore_bundles(open_store(site.store_location))
+    print(f"{len(registry.bundles())} models are registered")
+
+
+def _registry(site: "Config") -> "Registry":
+    from opsd.registry.registry import Registry
+
+    return Registry(site.state_dir / "models")
+
+
+def _describe(registry: "Registry", bundle: "Bundle") -> dict[str, Any]:
+    manifest, verdict, page = bundle.manifest, registry.verdict(bundle.id), registry.report_path(bundle.id)
+    gate = verdict and ("passed" if verdict.passed else "refused")
+    return {
+        "id": bundle.id,
+        "pipeline": manifest.pipeline,
+        "state": registry.state_of(bundle),
+        "gate": "overridden" if registry.overridden(bundle.id) else gate,
+        "kind": manifest.kind,
+        "valid_for": manifest.validity.describe(),
+        "trained_from": manifest.trained_from,
+        "trained_to": manifest.trained_to,
+        "report": page if page.exists() else None,
+    }
+
+
+def _judge(site: "Config", registry: "Registry", bundle: "Bundle", station: str | None) -> None:
+    import logging
+
+    from opsd.daemon.logs import configure_logging
+    from opsd.lifecycle.candidates import judge_bundle
+    from opsd.lifecycle.inventory import Inventory
+    from opsd.pipelines.learning import Job
+
+    configure_logging(logging.WARNING)
+    pipeline, station = bundle.manifest.pipeline, bundle.manifest.validity.station or station
+    if pipeline == "stations" and not station:
+        if len(site.stations) != 1:
+            raise UsageError("the gate needs a station's own data to judge this model on; give --station")
+        station = next(iter(site.stations))
+    inventory = Inventory(site, pipeline, station or "")
+    with progress_bar() as progress:
+        job = Job(inventory.settings, site.state_dir, progress=progress)
+        print_table(*judge_bundle(inventory, bundle, registry, job, datetime.now(UTC)).table())

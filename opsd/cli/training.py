@@ -1,5 +1,254 @@
-"""Training and evaluation."""
+"""Training and evaluating models."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from opsd.cli.console import (
+    ConfigOption,
+    FromOption,
+    JsonOption,
+    PipelineArgument,
+    StationOption,
+    ToOption,
+    load,
+    print_json,
+    print_table,
+    printable,
+    progress_bar,
+    time_range,
+)
+from opsd.errors import OpsdError, UsageError
+from opsd.times import floor_month, format_time, hours, months
+
+if TYPE_CHECKING:
+    from opsd.config.site import Config
+    from opsd.lifecycle.inventory import Inventory
+    from opsd.lifecycle.report import Evaluation
+    from opsd.pipelines.learning import Job, Sample
+
 app = typer.Typer()
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="An option of the pipeline; repeatable."),
+]
+SeedOption = Annotated[
+    int, typer.Option(min=0, max=2**31 - 1, help="The same seed and data give the same model.")
+]
+DaskOption = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Spread the fits over a Dask cluster.")
+]
+_GAPS_SHOWN = 3
+
+
+@app.command()
+def train(
+    pipeline: PipelineArgument,
+    start: FromOption,
+    end: ToOption,
+    station: StationOption = None,
+    activate: Annotated[
+        bool, typer.Option("--activate", help="Activate the model if the gate passes it.")
+    ] = False,
+    month: Annotated[
+        list[int] | None, typer.Option(min=1, max=12, help="Serve only this month; repeatable.")
+    ] = None,
+    pairs: SetOption = None,
+    seed: SeedOption = 0,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write the report here.")] = None,
+    dask: DaskOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train a model on the site's archive, judge it on held-out data, and register it.
+
+    Run the same command again to resume after a kill. The exit status is 1 if the gate refuses the model.
+    """
+    from opsd.daemon import control
+    from opsd.daemon.commands import Activate
+    from opsd.lifecycle.candidates import train_candidate, workplace
+    from opsd.lifecycle.inventory import Inventory
+    from opsd.lifecycle.runs import shortfall
+    from opsd.registry.registry import Registry
+
+    site, (first, last) = load(config), time_range(start, end)
+    station = _station_of(site, pipeline, station)
+    name = "-".join(filter(None, (pipeline, station)))
+    with (
+        _job(site, pipeline, station, pairs, seed, dask) as job_in,
+        workplace(site.state_dir, name, "manual") as folder,
+    ):
+        job = job_in(folder)
+        control.ensure_scenes(site, pipeline, station or None, first, last, job.progress)
+        inventory = Inventory(site, pipeline, station)
+        samples = _in_range(inventory, first, last)
+        _say_what_is_there(inventory, samples, first, last)
+        if lack := shortfall(inventory.pipeline, samples):
+            raise OpsdError(f"{lack}; widen the range or add what is lacking")
+        registry = Registry(site.state_dir / "models")
+        evaluation = train_candidate(inventory, samples, registry, job, datetime.now(UTC), month or ())
+
+    model = evaluation.bundle.id
+    page = _write(evaluation, out) if out else registry.report_path(model)
+    objection = registry.objection(evaluation.bundle)
+    reply = control.submit(site, Activate(model=model)) if activate and not objection else None
+    _show(evaluation, page, as_json, activated=reply is not None)
+    if objection:
+        raise OpsdError(f"the gate refuses {model}: {objection}. It is registered, but does not serve")
+    if not as_json:
+        print(reply or f"{model} has passed the gate; `opsd models activate {model}` lets it serve")
+
+
+@app.command()
+def evaluate(
+    pipeline: PipelineArgument,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="TIME", help="ISO 8601, UTC; inclusive.")
+    ] = None,
+    end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="ISO 8601, UTC; exclusive.")] = None,
+    station: StationOption = None,
+    model: Annotated[str | None, typer.Option(metavar="ID", help="Default: the active model.")] = None,
+    pairs: SetOption = None,
+    seed: SeedOption = 0,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the JSON and the page go.")] = Path(),
+    dask: DaskOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a model on archived scenes that it has not seen, beside the paper's models."""
+    from opsd.daemon import control
+    from opsd.lifecycle.candidates import default_model, evaluate_bundle
+    from opsd.lifecycle.inventory import Inventory
+    from opsd.registry.registry import Registry
+
+    site = load(config)
+    station = _station_of(site, pipeline, station)
+    first, last = time_range(start or "1800-01-01", end or "9000-01-01")
+    with _job(site, pipeline, station, pairs, seed, dask) as job_in, TemporaryDirectory() as scratch:
+        job = job_in(Path(scratch))
+        out.mkdir(parents=True, exist_ok=True)
+        if start and end:
+            control.ensure_scenes(site, pipeline, station or None, first, last, job.progress)
+        inventory, registry = Inventory(site, pipeline, station), Registry(site.state_dir / "models")
+        samples = _in_range(inventory, first, last)
+        if not samples:
+            scenes = sum(first <= slot < last for slot in inventory.traits)
+            remedy = (
+                "check `references`" if scenes else "give --from and --to to prepare them from the sources"
+            )
+            raise OpsdError(f"there are {scenes} scenes and none has a reference; {remedy}")
+        bundle = registry.get(model) if model else default_model(inventory, registry, samples)
+        if bundle.manifest.pipeline != pipeline:
+            raise UsageError(f"{bundle.id} is not a model of {pipeline}")
+        evaluation = evaluate_bundle(inventory, bundle, job, samples if start or end else None)
+    _show(evaluation, _write(evaluation, out), as_json)
+
+
+def _station_of(site: "Config", pipeline: str, station: str | None) -> str:
+    from opsd.pipelines import Pipeline
+
+    Pipeline(pipeline)
+    if pipeline == "stations" and not station:
+        if len(site.stations) != 1:
+            raise UsageError(f"give --station, one of: {', '.join(site.stations) or 'none is configured'}")
+        station = next(iter(site.stations))
+    if not site.settings(pipeline, station or "").references and not station:
+        raise UsageError(f"[{pipeline}] has no `references`; docs/models.md says which files to order")
+    return station or ""
+
+
+@contextmanager
+def _job(
+    site: "Config", pipeline: str, station: str, pairs: list[str] | None, seed: int, dask: str | None
+) -> Iterator[Callable[[Path], "Job"]]:
+    """Gives the job for a work folder. `--set` overrides the configuration's options."""
+    import logging
+
+    from opsd.daemon.logs import configure_logging
+    from opsd.lifecycle.candidates import check_options
+    from opsd.pipelines import Pipeline
+    from opsd.pipelines.learning import Job
+
+    configure_logging(logging.WARNING)
+    options = site.training.options.get(pipeline, {}) | dict(map(_pair, pairs or ()))
+    check_options(Pipeline(pipeline), options)
+    with ExitStack() as stack:
+        spread: Any = map
+        if dask:
+            from opsd.daemon.cluster import dask_map
+
+            spread = stack.enter_context(dask_map(dask))
+        progress = stack.enter_context(progress_bar())
+        yield lambda folder: Job(site.settings(pipeline, station), folder, seed, options, progress, spread)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise UsageError(f"--set takes KEY=VALUE, not {text!r}")
+    return key.strip(), value.strip()
+
+
+def _in_range(inventory: "Inventory", first: datetime, last: datetime) -> list["Sample"]:
+    first = floor_month(first) if inventory.station else first
+    return [sample for sample in inventory.samples if first <= sample.slot < last]
+
+
+def _say_what_is_there(
+    inventory: "Inventory", samples: Sequence["Sample"], first: datetime, last: datetime
+) -> None:
+    if inventory.station:
+        unit, wanted = "months", list(months(first, last))
+    else:
+        unit, wanted = (
+            "hours in season",
+            [h for h in hours(first, last) if h.month in inventory.settings.months],
+        )
+    matched = {sample.slot for sample in samples}
+    lines = [
+        f"{inventory.name}: {len(wanted)} {unit}, {len(samples)} usable, {inventory.pipeline.train.MIN_SAMPLES} needed"
+    ]
+    lacks: dict[str, list[list[datetime]]] = {}
+    for lack, run in groupby(
+        wanted, lambda s: "" if s in matched else "reference" if s in inventory.traits else "scene"
+    ):
+        lacks.setdefault(lack, []).append(list(run))
+    for lack, runs in lacks.items():
+        spans = [
+            " to ".join(map(format_time, dict.fromkeys((run[0], run[-1])))) for run in runs[:_GAPS_SHOWN]
+        ]
+        more = f" and {len(runs) - _GAPS_SHOWN} more runs" if len(runs) > _GAPS_SHOWN else ""
+        lines += [f"  {sum(map(len, runs))} lack a {lack}: {', '.join(spans)}{more}"] if lack else []
+    print(*lines, sep="\n", file=sys.stderr)
+
+
+def _write(evaluation: "Evaluation", out: Path) -> Path:
+    page = out / f"{'-'.join(filter(None, (evaluation.bundle.id, evaluation.station)))}.html"
+    evaluation.write(page)
+    return page
+
+
+def _show(evaluation: "Evaluation", page: Path, as_json: bool, **more: Any) -> None:
+    from opsd.lifecycle.report import format_cell
+
+    summary = evaluation.summary()
+    if as_json:
+        print_json(summary | {"report": page} | more)
+        return
+    main = evaluation.report.tables[0]
+    label = ", SIMULATED data" if summary["simulated"] else ""
+    print(f"{summary['model']} on {summary['samples']} unseen samples{label}. Bias is {summary['bias']}.")
+    print(f"\n{main.title}")
+    print_table(main.columns, [[format_cell(cell) for cell in row] for row in main.rows])
+    print(*filter(None, [printable(main.note)]))
+    if evaluation.verdict:
+        print("\nGate")
+        print_table(*evaluation.verdict.table())
+    print(f"\nReport: {printable(str(page))}, and JSON beside it")

@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from itertools import groupby
 from pathlib import Path
 
 from opsd.errors import OpsdError
 from opsd.lifecycle.card import CARD, model_card
+from opsd.lifecycle.gate import MIN_PIECES
 from opsd.lifecycle.tally import Tally, pooled, tally_model
 from opsd.pipelines import Pipeline
 from opsd.pipelines.learning import Job, Sample, Split
 from opsd.pipelines.spec import HourlySpec
-from opsd.registry.bundle import Bundle, Manifest, Traits, Validity, seal_bundle
+from opsd.registry.bundle import Bundle, Manifest, Runs, Traits, Validity, seal_bundle
 
 # A few hours at the edge of a range do not earn a model the whole of that month.
 MIN_HOURS_OF_A_MONTH = 48
@@ -45,7 +45,8 @@ def train_bundle(
     `data`, `rebuild` and `credit` go into the model card. Nothing in it depends on when or where it was made.
     """
     modules = Pipeline(pipeline)
-    require_enough(modules, len(samples))
+    if lack := shortfall(modules, samples):
+        raise OpsdError(f"{lack}; widen the range or add what is lacking")
     if traits is None:
         from opsd.pipelines.steps import traits_of
 
@@ -55,8 +56,6 @@ def train_bundle(
         raise OpsdError(f"there are too few samples of month {min(unearned)} for a model to serve it")
     validity = validity.model_copy(update={"months": tuple(sorted(set(months))) or validity.months})
     split = modules.train.split(samples)
-    if not (split.train and split.validation and split.test):
-        raise OpsdError("the samples are too close in time to hold any out; give a longer range")
 
     _clear(out)
     job.work_dir.mkdir(parents=True, exist_ok=True)
@@ -69,7 +68,9 @@ def train_bundle(
         seed=job.seed,
         trained_from=min(sample.slot for sample in seen),
         trained_to=max(sample.slot for sample in seen),
-        seen=_runs(samples, traits, split.test),
+        # Samples left out as a buffer count as seen: they share their weather with the training data.
+        seen=_runs(samples, traits, split.test, inside=False),
+        validated=_runs(samples, traits, split.validation, inside=True),
         data=data,
         details=fitted.details,
     )
@@ -82,15 +83,19 @@ def train_bundle(
     return Trained(seal_bundle(out, manifest), split, tallies)
 
 
-def require_enough(pipeline: Pipeline, found: int) -> None:
-    if found < (needed := pipeline.train.MIN_SAMPLES):
-        unit = (
-            "hours with both a scene and a reference" if isinstance(pipeline.spec, HourlySpec) else "months"
+def shortfall(pipeline: Pipeline, samples: Sequence[Sample]) -> str | None:
+    """Why the samples are too few to train on and judge."""
+    is_hourly, needed = isinstance(pipeline.spec, HourlySpec), pipeline.train.MIN_SAMPLES
+    if len(samples) < needed:
+        unit = "hours with both a scene and a reference" if is_hourly else "months"
+        return f"training needs {needed} {unit}, and there are {len(samples)}"
+    split = pipeline.train.split(samples)
+    if not (split.train and split.validation) or len(split.test) < (MIN_PIECES if is_hourly else 1):
+        return (
+            f"the {len(samples)} samples span too few days: they divide into {len(split.train)} for training, "
+            f"{len(split.validation)} for validation and {len(split.test)} held out"
         )
-        raise OpsdError(
-            f"training {pipeline.name} needs {needed} {unit}, and there are {found}; "
-            "widen the range or add what is lacking"
-        )
+    return None
 
 
 def validity_of(pipeline: Pipeline, traits: Sequence[Traits]) -> Validity:
@@ -110,18 +115,13 @@ def validity_of(pipeline: Pipeline, traits: Sequence[Traits]) -> Validity:
     )
 
 
-def _runs(
-    samples: Sequence[Sample], traits: Sequence[Traits], test: Sequence[Sample]
-) -> dict[str, tuple[tuple[datetime, datetime], ...]]:
-    """Samples left out as a buffer count as seen: they share their weather with the training data."""
-    held = set(map(id, test))
-    marked = sorted(
-        (t.station or "", s.slot, id(s) not in held) for s, t in zip(samples, traits, strict=True)
-    )
-    runs: dict[str, tuple[tuple[datetime, datetime], ...]] = {}
-    for (station, is_seen), group in groupby(marked, lambda mark: (mark[0], mark[2])):
+def _runs(samples: Sequence[Sample], traits: Sequence[Traits], part: Sequence[Sample], inside: bool) -> Runs:
+    members = set(map(id, part))
+    marked = sorted((t.station or "", s.slot, id(s) in members) for s, t in zip(samples, traits, strict=True))
+    runs: Runs = {}
+    for (station, is_member), group in groupby(marked, lambda mark: (mark[0], mark[2])):
         slots = [slot for _, slot, _ in group]
-        if is_seen:
+        if is_member == inside:
             runs[station] = (*runs.get(station, ()), (slots[0], slots[-1]))
     return runs
 

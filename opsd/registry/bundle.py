@@ -18,6 +18,8 @@ MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 16 << 20
 FILE_NAME = re.compile(r"\w[\w.+-]{0,127}", re.ASCII)
 BUNDLED = Path(__file__).parent / "bundled"
+# By station ("" if none), the first and last slot of each run of consecutive samples.
+Runs = dict[str, tuple[tuple[AwareDatetime, AwareDatetime], ...]]
 
 
 class BadBundleError(OpsdError):
@@ -69,8 +71,9 @@ class Manifest(Record):
     seed: int = 0
     trained_from: datetime | None = None
     trained_to: datetime | None = None
-    # The first and last slot of each run of samples that was not held out, by station ("" if none).
-    seen: dict[str, tuple[tuple[AwareDatetime, AwareDatetime], ...]] = Field(default_factory=dict)
+    # The samples that were not held out, and those among them that validated.
+    seen: Runs = Field(default_factory=dict)
+    validated: Runs = Field(default_factory=dict)
     data: str = ""
     # The pipeline's own record: feature order, normalisation, calibration.
     details: dict[str, Any] = Field(default_factory=dict)
@@ -79,6 +82,9 @@ class Manifest(Record):
 
     def has_seen(self, slot: datetime, station: str = "") -> bool:
         return any(first <= slot <= last for first, last in self.seen.get(station, ()))
+
+    def was_validated_on(self, slot: datetime, station: str = "") -> bool:
+        return any(first <= slot <= last for first, last in self.validated.get(station, ()))
 
 
 @dataclass(frozen=True)

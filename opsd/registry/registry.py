@@ -99,6 +99,19 @@ class Registry:
         """The active models that activating `bundle` would take work from."""
         return [b for b in _first_valid(bundle, self.active(bundle.manifest.pipeline)) if b.id != bundle.id]
 
+    def serves_in_full(self, bundle: Bundle) -> bool:
+        return bundle.id in self._state.active and not self.rivals(bundle)
+
+    def state_of(self, bundle: Bundle) -> str:
+        """active, standby (hidden by later models until a rollback), waiting or inactive."""
+        if bundle.id in self._state.active:
+            return (
+                "active"
+                if bundle in _first_valid(bundle, self.active(bundle.manifest.pipeline))
+                else "standby"
+            )
+        return "waiting" if bundle in self.candidates().values() else "inactive"
+
     def is_judged(self, bundle: Bundle) -> bool:
         """Whether the gate has set the bundle beside the models that are active now."""
         verdict = self.verdict(bundle.id)
@@ -113,18 +126,19 @@ class Registry:
             return "it has not been judged against the baseline and the models that are active now"
         return "; ".join(verdict.objections) or None
 
-    def waiting(self, pipeline: str, station: str = "") -> Bundle | None:
-        """The newest candidate that has passed the gate and needs only a person's word."""
+    def candidates(self) -> dict[tuple[str, str], Bundle]:
+        """By pipeline and station, the newest bundle that has passed the gate and needs only a person's word."""
         used = {event.model for event in self._state.history}
-        for bundle in reversed(self.bundles()):
-            is_ours = (bundle.manifest.pipeline, bundle.manifest.validity.station or "") == (
-                pipeline,
-                station,
-            )
-            verdict = self.verdict(bundle.id) if is_ours and bundle.id not in used else None
-            if verdict and not verdict.dismissed and not self.objection(bundle):
-                return bundle
-        return None
+        return {
+            (bundle.manifest.pipeline, bundle.manifest.validity.station or ""): bundle
+            for bundle in self.bundles()
+            if bundle.id not in used
+            and (verdict := self.verdict(bundle.id))
+            and not (verdict.dismissed or self.objection(bundle))
+        }
+
+    def waiting(self, pipeline: str, station: str = "") -> Bundle | None:
+        return self.candidates().get((pipeline, station))
 
     def dismiss(self, bundle: Bundle) -> None:
         """Stop a candidate from waiting. It can still be activated."""
@@ -162,7 +176,7 @@ class Registry:
         self.reload()
         bundle = self.get(model)
         bundle.verify()
-        if bundle.id in self._state.active and not self.rivals(bundle):
+        if self.serves_in_full(bundle):
             return bundle
         objection = self.objection(bundle)
         if objection and not override:
@@ -185,7 +199,7 @@ class Registry:
         return stack[0]
 
     def push(self, store: Store) -> None:
-        """Copy what is new to the store. Cheap when nothing is. `active.json` goes after all that it names."""
+        """Copy what is new to the store. `active.json` goes after all that it names."""
         for bundle in self.bundles():
             if bundle.id not in self._pushed and self._is_whole(bundle.id):
                 for name in (*bundle.manifest.files, MANIFEST):
@@ -199,6 +213,12 @@ class Registry:
 
     def pull(self, store: Store) -> None:
         """Restore what is missing or damaged. Activations come back only if nobody has made any here."""
+        self.restore_bundles(store)
+        if all(event.action == "adopt" for event in self.history()) and (state := store.get(PREFIX + ACTIVE)):
+            write_shared(self.folder / ACTIVE, state)
+        self.reload()
+
+    def restore_bundles(self, store: Store) -> None:
         names: dict[str, list[str]] = {}
         for key in store.list(PREFIX):
             folder, _, name = key.removeprefix(PREFIX).partition("/")
@@ -212,9 +232,6 @@ class Registry:
                 with TemporaryDirectory() as scratch:
                     _download(store, folder, files, Path(scratch))
                     self.add(Path(scratch))
-        if all(event.action == "adopt" for event in self.history()) and (state := store.get(PREFIX + ACTIVE)):
-            write_shared(self.folder / ACTIVE, state)
-        self.reload()
 
     def _push_file(self, store: Store, file: Path) -> None:
         key, data = PREFIX + file.relative_to(self.folder).as_posix(), file.read_bytes()
