@@ -43,7 +43,7 @@ POTENTIAL_VORTICITY = Quantity(
 
 
 def read_profiles(t: Sequence[Record], q: Sequence[Record], grid: Grid) -> dict[str, NDArray[np.float32]]:
-    """K, g/kg and percent over water on the 27 levels. ERA5's own `r` is over ice in cold air, so is not used."""
+    """On the 27 levels, with humidity over water. ERA5's `r` is unused: in cold air it is over ice."""
     levels = PRESSURE_LEVELS.tolist()
     temperature = read_field(t, grid, levels)
     mixing_ratio = mixing_ratio_from_specific_humidity(np.maximum(read_field(q, grid, levels), 0))

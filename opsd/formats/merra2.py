@@ -24,4 +24,4 @@ TROPPV = Quantity("TROPPV", ("Pa",), 2_000, 90_000, False, ("lat", "lon"), _chec
 
 def read_tropopause(records: Sequence[Record], grid: Grid) -> NDArray[np.float32]:
     """In hPa; NaN where the model found none."""
-    return read_field(records, grid) / 100
+    return read_field(records, grid) / np.float32(100)

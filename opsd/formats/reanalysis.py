@@ -182,8 +182,8 @@ def _moments(variable: netCDF4.Variable) -> list[datetime]:
         only_use_python_datetimes=True,
     )
     # Tools that rewrite a file may store time as a float, a little off the minute.
-    rounded = (stamp + timedelta(seconds=30) for stamp in stamps)
-    return [datetime(*stamp.timetuple()[:5], tzinfo=UTC) for stamp in rounded]
+    rounded = (stamp + timedelta(seconds=30) for stamp in np.ravel(np.array(stamps)))
+    return [datetime(at.year, at.month, at.day, at.hour, at.minute, tzinfo=UTC) for at in rounded]
 
 
 def stored_levels(variable: netCDF4.Variable) -> list[float]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,7 +80,7 @@ def read_soundings(path: Path, years: range) -> Iterator[Sounding]:
                 raise BadInputError(Refusal.DAMAGED, f"{broken} of its soundings are cut short or garbled")
 
 
-def _streams(path: Path) -> Iterator[IO[bytes]]:
+def _streams(path: Path) -> Iterator[Any]:
     if path.suffix.lower() != ".zip":
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
             yield stream

@@ -26,7 +26,16 @@ def survey(files: Iterable[Path], read: Callable[..., Iterable[T]], *arguments: 
     for path in sorted({path for path in files if not path.name.startswith(".")}, reverse=True):
         with skipping_bad(path):
             status = path.stat()
-            yield from _found(path, (status.st_size, status.st_mtime_ns, status.st_ctime_ns), read, arguments)
+            version, memory = (
+                (status.st_size, status.st_mtime_ns, status.st_ctime_ns),
+                _memory(path, read, arguments),
+            )
+            if version not in memory:
+                memory.clear()
+                # If reading fails, this stays, and the file is not tried or logged again.
+                memory[version] = []
+                memory[version] = list(read(path, *arguments))
+            yield from memory[version]
 
 
 @contextmanager
@@ -40,10 +49,7 @@ def skipping_bad(path: Path) -> Iterator[None]:
         )
 
 
-@lru_cache(maxsize=65536)
-def _found(
-    path: Path, version: tuple[int, ...], read: Callable[..., Iterable[Any]], arguments: tuple[Hashable, ...]
-) -> list[Any]:
-    with skipping_bad(path):
-        return list(read(path, *arguments))
-    return []
+@lru_cache(maxsize=2**18)
+def _memory(*key: Hashable) -> dict[tuple[int, ...], list[Any]]:
+    """Holds the newest version of a file only, since some are replaced every day."""
+    return {}

@@ -33,6 +33,7 @@ MAX_DAYS = 3660
 _CHANNEL_KM, _PROFILE_KM = 6, 12
 # Degrees from the sub-satellite point to the limb, and from a grid to the furthest pixel that it reads.
 _LIMB, _MARGIN = 82, 1
+_STRIP_PIXELS = 500_000
 _ERA5_PLATEAU = regular_grid(26, 40, 70, 103.75, 0.25, 0.25)
 
 Progress = Callable[[str, int, int], None]
@@ -101,9 +102,10 @@ def _agri(
     scan = "REGC" if settings.scan_minute else "DISK"
     disk = disk_view(LONGITUDES[satellite])
     window = agri.SCANS[scan][0] if full_disk else plan_grid(disk, TROPOPAUSE_GRID).window
+    images = _pixels(lattice, clean, disk.crop(window))
     fields = {
-        channel: _noisy(lattice, values, generator(seed, channel, start), disk.crop(window))
-        for channel, values in zip(BANDS[satellite], clean, strict=True)
+        channel: _noisy(image, generator(seed, channel, start))
+        for channel, image in zip(BANDS[satellite], images, strict=True)
     }
     return [agri.write_agri(folder, start, fields, satellite=satellite, scan=scan, window=window)]
 
@@ -114,13 +116,13 @@ def _ami(folder: Path, slot: datetime, seed: int, grid: Grid, full_disk: bool) -
     image = ami.VIEWS["fd020ge"] if full_disk else ami.sector(grid, _CHANNEL_KM)
     sounder = ami.VIEWS["fd060ge"] if full_disk else ami.sector(grid, _PROFILE_KM)
     state = weather(seed, slot, lattice)
-    paths = []
-    for channel, values in zip(BANDS["GK2A"], brightness_temperatures(state, lattice, "GK2A"), strict=True):
-        pixels = _noisy(lattice, values, generator(seed, channel, slot), image.view)
-        paths.append(ami.write_channel(folder, slot, channel, pixels, image))
-    paths.append(
-        ami.write_cloud_mask(folder, slot, Gridded(lattice.lat, lattice.lon, state.cloudiness), image)
-    )
+    planes = np.vstack([brightness_temperatures(state, lattice, "GK2A"), state.cloudiness[None]])
+    *channels, cloud = _pixels(lattice, planes, image.view)
+    paths = [
+        ami.write_channel(folder, slot, channel, _noisy(pixels, generator(seed, channel, slot)), image)
+        for channel, pixels in zip(BANDS["GK2A"], channels, strict=True)
+    ]
+    paths.append(ami.write_cloud_mask(folder, slot, cloud, image))
     # Profiles for a whole disk would take gigabytes, so they are filled round the grid only.
     retrieved = retrieved_profiles(weather(seed, slot, near) if full_disk else state, seed, slot, near)
     temperature, mixing_ratio, humidity = (
@@ -134,9 +136,21 @@ def _ami(folder: Path, slot: datetime, seed: int, grid: Grid, full_disk: bool) -
     return [*paths, last]
 
 
-def _noisy(lattice: Grid, values: Array, noise: np.random.Generator, view: View) -> Array:
-    pixels = sample(Gridded(lattice.lat, lattice.lon, values), view)
-    return pixels + NOISE * noise.standard_normal(pixels.shape, np.float32)
+def _pixels(lattice: Grid, planes: Array, view: View) -> Array:
+    """Strip by strip, since navigating a whole disk at once takes gigabytes."""
+    rows, columns = view.shape
+    images = np.empty((len(planes), rows, columns), np.float32)
+    height = _STRIP_PIXELS // columns
+    for top in range(0, rows, height):
+        strip = slice(top, min(top + height, rows))
+        images[:, strip] = sample(
+            Gridded(lattice.lat, lattice.lon, planes), view.crop((strip, slice(0, columns)))
+        )
+    return images
+
+
+def _noisy(image: Array, noise: np.random.Generator) -> Array:
+    return image + NOISE * noise.standard_normal(image.shape, np.float32)
 
 
 def _lattice(grid: Grid, disk_longitude: float | None) -> Grid:

@@ -24,7 +24,11 @@ def write_merra2(folder: Path, day: datetime, seed: int, grid: Grid) -> Path:
     """A day's TROPPV, as GES DISC subsets it."""
     pressure = [100 * tropopause_pressure(seed, day + (hour + 0.5) * HOUR, grid) for hour in range(24)]
     described = {"long_name": "tropopause_pressure_based_on_EPV_estimate", "missing_value": _MERRA2_FILL}
-    time = ("time", np.arange(0, 1440, 60, np.int32), {"units": f"minutes since {day:%Y-%m-%d} 00:30:00"})
+    time = (
+        "time",
+        np.arange(0, 1440, 60, dtype=np.int32),
+        {"units": f"minutes since {day:%Y-%m-%d} 00:30:00"},
+    )
     dataset = xr.Dataset(
         {"TROPPV": (("time", "lat", "lon"), pressure, described | {"units": "Pa"})},
         {"time": time, **grid.coords},
@@ -35,7 +39,7 @@ def write_merra2(folder: Path, day: datetime, seed: int, grid: Grid) -> Path:
 
 
 def write_era5_vorticity(folder: Path, moment: datetime, seed: int, grid: Grid) -> Path:
-    """Potential vorticity that is 2 PVU at the tropopause, and grows with height from a tropospheric value."""
+    """PV that is 2 PVU at the tropopause, and grows with height from a tropospheric value."""
     levels = np.array(era5.SEARCH_LEVELS[::-1], np.float32)
     height = np.log(tropopause_pressure(seed, moment, grid) / levels[:, None, None])
     vorticity = np.maximum(era5.TROPOPAUSE_PVU + 4 * height, 0.3) * era5.PVU

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from opsd.science.grids import PRESSURE_LEVELS, Grid
 from opsd.science.terrain import terrain
@@ -130,8 +130,8 @@ def predictors(
     """What the mean column depends on. Its kinks in the tropopause's pressure put one in the temperature."""
     y, z, low = (lat - 35) / 20, elevation / 4000, np.log(tropopause / 200)
     north = np.maximum(y + 0.75, 0)
-    climate = [1, y, north, north**2, winter, winter * north, winter * north**2]
-    ground = [z, z**2, z * north, z * winter, land, land * winter, land * winter * north]
+    climate: list[ArrayLike] = [1, y, north, north**2, winter, winter * north, winter * north**2]
+    ground: list[ArrayLike] = [z, z**2, z * north, z * winter, land, land * winter, land * winter * north]
     dynamics = [low, np.maximum(low + 0.4, 0), np.maximum(low, 0), np.maximum(low - 0.35, 0), tilt]
     return np.array(np.broadcast_arrays(*climate, *ground, *dynamics), np.float32)
 

@@ -49,9 +49,11 @@ def test_real_mandatory_levels_match_another_reader(real_data):
     path = real_data / "reference/sondes/AUM00011035-data.txt.gz"
     with gzip.open(path, "rt") as text:
         table = pd.read_fwf(text, colspecs=[(0, 1), (9, 15), (22, 27)], names=["kind", "p", "t"], dtype=str)
-    expected = table.t[(table.kind == "1") & (table.p == "50000")].astype(int) / 10 + 273.15
+    reported = (table.kind == "1") & (table.p == "50000")
+    ascent = (table.kind == "#").cumsum()[reported] - 1
     ours = np.array([at(sounding, 500)[0] for sounding in read(path)])
-    np.testing.assert_allclose(ours[np.isfinite(ours)], expected, atol=1e-4)
+    assert len(ascent) == 320
+    np.testing.assert_allclose(ours[ascent], table.t[reported].astype(int) / 10 + 273.15, atol=1e-4)
 
 
 def test_levels_are_interpolated_in_log_pressure_and_never_extrapolated(tmp_path):

@@ -25,7 +25,7 @@ _QUANTITIES = (era5.TEMPERATURE, era5.SPECIFIC_HUMIDITY, era5.SURFACE_PRESSURE)
 def match(
     files: Sequence[Path], slots: Iterable[datetime], settings: ProfileSettings
 ) -> dict[datetime, Callable[[], xr.Dataset]]:
-    """A loader for each slot that has ERA5's `t` and `q` on every level. Real files win over simulated ones."""
+    """A loader for each slot with ERA5's `t` and `q` on every level. Real files win over simulated ones."""
     grid = profile_grid(settings.south, settings.north, settings.west, settings.east)
     catalogue = Catalogue(files, _QUANTITIES, grid)
     needed = set(PRESSURE_LEVELS.tolist())
@@ -95,6 +95,6 @@ def _load(
     grid: Grid,
     simulated: bool,
 ) -> xr.Dataset:
-    surface_pressure = read_field(sp, grid) / 100 if sp else None
+    surface_pressure = read_field(sp, grid) / np.float32(100) if sp else None
     reference = make_reference(era5.read_profiles(t, q, grid), surface_pressure, soundings, grid)
     return reference.assign_attrs({"opsd_simulated": "true"} if simulated else {})
