@@ -16,7 +16,8 @@ from opsd.science.forest.packing import Packed, load_packed, pack, save_packed
 
 # Enough rows to pay for fetching each tree, and few enough for their ranks to stay in the cache.
 BLOCK_ROWS = 16384
-_LEAST_ROWS_FOR_A_THREAD = 256
+# Rows times trees. With fewer, starting a thread costs more than it saves.
+_LEAST_WALKS_FOR_A_THREAD = 100_000
 
 _REGRESSIONS = ("regression", "regression_l1", "huber", "fair", "quantile", "mape")
 _OUTPUTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -63,7 +64,8 @@ class Forest:
         rows = self._as_rows(X)
         if threads < 1:
             threads = os.cpu_count() or 1
-        threads = max(1, min(threads, len(rows) // _LEAST_ROWS_FOR_A_THREAD))
+        walks = len(rows) * (len(self._packed.leaf_starts) - 1)
+        threads = max(1, min(threads, walks // _LEAST_WALKS_FOR_A_THREAD))
         count = threads * max(1, -(-len(rows) // (threads * BLOCK_ROWS)))
         blocks = [rows[a:b] for a, b in pairwise(len(rows) * k // count for k in range(count + 1))]
         if threads == 1:
