@@ -12,9 +12,12 @@ def parse_time(text: str) -> datetime:
     """Read ISO 8601; a time without an offset is UTC."""
     try:
         moment = datetime.fromisoformat(text)
-        return moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
+        moment = moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
     except (ValueError, OverflowError):
         raise UsageError(f"{text!r} is not an ISO 8601 time; write it like 2025-02-26T07:00") from None
+    if not 1800 <= moment.year <= 2999:
+        raise UsageError(f"{text!r} lies outside the years 1800 to 2999")
+    return moment
 
 
 def format_time(moment: datetime) -> str:

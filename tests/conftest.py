@@ -1,10 +1,13 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from tests.servers import free_port, program, serving
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -41,3 +44,35 @@ def check_cf():
         assert result.returncode == 0, result.stdout + result.stderr
 
     return check
+
+
+@pytest.fixture(scope="session")
+def moto_endpoint():
+    port = free_port()
+    with serving([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], port) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(scope="session")
+def minio_endpoint(tmp_path_factory):
+    port, folder = free_port(), tmp_path_factory.mktemp("minio")
+    command = [program("minio"), "server", "--quiet", "--address", f"127.0.0.1:{port}"]
+    variables = {"MINIO_ROOT_USER": "testkey", "MINIO_ROOT_PASSWORD": "testsecret"}
+    variables |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
+    command += ["--certs-dir", folder / "certs", folder / "data"]
+    with serving(command, port, "/minio/health/cluster", variables) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint(request):
+    """MinIO where it is installed, and moto's server otherwise."""
+    return request.getfixturevalue("minio_endpoint" if shutil.which("minio") else "moto_endpoint")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("OPSD_TEST_STRICT") and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"OPSD_TEST_STRICT forbids skipping: {report.longrepr}"
+    return report

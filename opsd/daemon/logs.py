@@ -9,6 +9,8 @@ import structlog
 
 from opsd.times import format_time
 
+_FIRST = ("timestamp", "level", "event")
+
 
 def configure_logging(level: int = logging.INFO) -> None:
     shared: list[Any] = [structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), _tidy]
@@ -48,6 +50,6 @@ class _StandardError:
 def _tidy(logger: Any, method: str, event: dict[str, Any]) -> dict[str, Any]:
     return {
         name: format_time(value) if isinstance(value, datetime) else value
-        for name, value in event.items()
+        for name, value in sorted(event.items(), key=lambda item: item[0] not in _FIRST)
         if value not in (None, "")
     }

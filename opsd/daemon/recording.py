@@ -13,7 +13,7 @@ from opsd.errors import Refusal
 from opsd.ledger import counters, inputs, outbox, requests, slots
 from opsd.ledger.inputs import Fate, Input
 from opsd.ledger.outbox import Kind, Owed
-from opsd.ledger.slots import AT_ONCE, Slot, SlotId, State
+from opsd.ledger.slots import AT_ONCE, WHERE_SLOT, Slot, SlotId, State
 from opsd.pipelines import Pipeline
 from opsd.pipelines.recipes import scene_recipe
 from opsd.storage import keys
@@ -180,6 +180,9 @@ def _after_slot(site: Site, job: Job, outcome: Outcome) -> str:
         slots.update(
             ledger, slot.id, due=AT_ONCE if again or rerun else None, rerun=rerun, attempts=0, **changes
         )
+    if result is Result.EMPTY and not slot.issued:
+        # Only the margin of a neighbour reached this month.
+        ledger.run(f"DELETE FROM slots WHERE {WHERE_SLOT}", *slot.id)
     if request and request.state == "running":
         requests.settle(
             ledger,
@@ -210,7 +213,7 @@ def _changes(site: Site, job: Job, slot: Slot, outcome: Outcome) -> dict[str, An
         reason = "the month holds no observations"
         if slot.product:
             take_back(site, [slot], reason, "opsd")
-        return {} if job.request and not slot.issued else {"state": State.MISSING, "reason": reason}
+        return {"state": State.MISSING, "reason": reason}
     # A request that comes to nothing leaves a withdrawal in force.
     if slot.state is State.WITHDRAWN:
         return {}

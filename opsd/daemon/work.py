@@ -197,7 +197,7 @@ class _Work:
             revision=job.revision,
             fingerprint=mark,
             model=model,
-            degraded=shortfall,
+            degraded=shortfall or ("" if bundle else "without a model"),
             coverage=product.attrs.get("coverage"),
             filled=product.attrs.get("filled_share"),
             drift=product.attrs.get("drift_share"),

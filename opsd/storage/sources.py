@@ -132,9 +132,9 @@ class Source:
 
     def _matches(self, key: str, pattern: str) -> bool:
         """Whether the pattern names the key or its folder, as it would on a disk."""
-        parts = key.split("/")
+        parts, wanted = key.split("/"), [part for part in pattern.split("/") if part]
         depths = range(0 if self._recursive else len(parts) - 1, len(parts) + 1)
-        return any(fnmatchcase("/".join(parts[:depth]), pattern.rstrip("/")) for depth in depths)
+        return any(_glob_matches(parts[:depth], wanted) for depth in depths)
 
     def _group_of(self, name: str) -> Hashable | None:
         return None if _UNFINISHED.search(name) or not name.isprintable() else self._group(name)
@@ -170,6 +170,14 @@ def _stat(paths: Iterable[str]) -> list[Entry]:
         except FileNotFoundError:
             continue
     return entries
+
+
+def _glob_matches(parts: list[str], pattern: list[str]) -> bool:
+    if pattern[:1] == ["**"]:
+        return any(_glob_matches(parts[skipped:], pattern[1:]) for skipped in range(len(parts) + 1))
+    if not (parts and pattern):
+        return parts == pattern
+    return fnmatchcase(parts[0], pattern[0]) and _glob_matches(parts[1:], pattern[1:])
 
 
 def _any_time(url: str) -> str:

@@ -1,0 +1,94 @@
+"""Servers for tests, all on loopback."""
+
+import os
+import shutil
+import socket
+import subprocess
+import threading
+import time
+import uuid
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.error import HTTPError
+from urllib.request import urlopen
+
+import pytest
+
+from opsd.config.base import Location
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=240):
+    """The limit is far beyond any honest run: it only turns a hang into a failure."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return value
+
+
+def fetch(url):
+    """Status and text; the status is 0 if nothing answers."""
+    try:
+        with urlopen(url, timeout=30) as response:
+            return response.status, response.read().decode(errors="replace")
+    except HTTPError as error:
+        return error.code, error.read().decode()
+    except OSError:
+        return 0, ""
+
+
+@contextmanager
+def serving(command, port, probe="/", variables=None):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen(command, env=os.environ | (variables or {}), **quiet)
+    try:
+        endpoint = f"http://127.0.0.1:{port}"
+        wait_until(lambda: process.poll() is not None or fetch(endpoint + probe)[0] == 200)
+        assert process.poll() is None, f"{command[0]} did not start"
+        yield endpoint
+    finally:
+        process.kill()
+        process.wait()
+
+
+def new_bucket(endpoint, prefix="opsd"):
+    import boto3
+
+    name = f"test-{uuid.uuid4().hex[:12]}"
+    boto3.client("s3", endpoint_url=endpoint).create_bucket(Bucket=name)
+    return Location(url=f"s3://{name}/{prefix}", endpoint_url=endpoint)
+
+
+@contextmanager
+def web_server(answer):
+    """`answer(path, body)` gives a status and a body. Yields the server's URL."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body = answer(self.path, self.rfile.read(int(self.headers.get("Content-Length", 0))))
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_POST = do_GET
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
