@@ -204,6 +204,8 @@ def _in_range(inventory: "Inventory", first: datetime, last: datetime) -> list["
 def _say_what_is_there(
     inventory: "Inventory", samples: Sequence["Sample"], first: datetime, last: datetime
 ) -> None:
+    from opsd.lifecycle.runs import samples_needed
+
     if inventory.station:
         unit, wanted = "months", list(months(first, last))
     else:
@@ -212,9 +214,8 @@ def _say_what_is_there(
             [h for h in hours(first, last) if h.month in inventory.settings.months],
         )
     matched = {sample.slot for sample in samples}
-    lines = [
-        f"{inventory.name}: {len(wanted)} {unit}, {len(samples)} usable, {inventory.pipeline.train.MIN_SAMPLES} needed"
-    ]
+    needed = samples_needed(inventory.pipeline, samples)
+    lines = [f"{inventory.name}: {len(wanted)} {unit}, {len(samples)} usable, {needed} needed"]
     lacks: dict[str, list[list[datetime]]] = {}
     for lack, run in groupby(
         wanted, lambda s: "" if s in matched else "reference" if s in inventory.traits else "scene"

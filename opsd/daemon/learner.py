@@ -121,7 +121,7 @@ class Learner:
         except BusyError:
             self._update(series, summary="`opsd train` is at work")
             return
-        log.info("training_started", pipeline=series[0], station=series[1], samples=len(samples))
+        log.info("training_started", series=inventory.name, samples=len(samples), pid=os.getpid())
         try:
             check_options(inventory.pipeline, options)
             with workplace(state_dir, inventory.name, "automatic") as folder:

@@ -110,7 +110,7 @@ def read_learning(state_dir: Path) -> list[dict[str, Any]]:
     report = []
     for one in series:
         standing = standings.get(one) or Standing(pipeline=one[0], station=one[1])
-        entry = standing.model_dump(mode="json", exclude={"basis", "attempt"}) | {
+        entry: dict[str, Any] = standing.model_dump(mode="json", exclude={"basis", "attempt"}) | {
             "candidate": None,
             "report": None,
         }

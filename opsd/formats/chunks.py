@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import deflate
 import h5py
@@ -22,17 +22,27 @@ from opsd.formats.granule import damaged
 from opsd.science.regridding import Plan
 
 MAX_CHUNKS_READ = 2**20
+MAX_BYTES_READ = 2**32
 THREADS = min(4, os.cpu_count() or 1)
 _BAND_BYTES = 2**23
 _BYTES_IN_FLIGHT = 2**27
+# Inflating less than this takes no longer than passing Python's lock between threads.
+_CHUNK_BYTES_PER_THREAD = 2**15
+
+
+class _Tile(NamedTuple):
+    top: int
+    left: int
+    # Its part of the sorted pixels.
+    share: slice
 
 
 @dataclass(frozen=True)
 class _Tiling:
     """A plan's pixels, sorted by the tile that holds them."""
 
-    # Each tile's first row and column, and its share of `offsets`.
-    tiles: list[tuple[int, int, slice]]
+    tiles: list[_Tile]
+    # Of each pixel within its tile.
     offsets: NDArray[np.intp]
     # From the sorted order back to the plan's.
     restore: NDArray[np.intp]
@@ -48,7 +58,7 @@ def _tile(plan: Plan, height: int, width: int) -> _Tiling:
     numbers, starts = np.unique(pixels // area, return_index=True)
     stops = [*starts[1:], pixels.size]
     tiles = [
-        (number // per_row * height, number % per_row * width, slice(start, stop))
+        _Tile(number // per_row * height, number % per_row * width, slice(start, stop))
         for number, start, stop in zip(numbers.tolist(), starts, stops, strict=True)
     ]
     return _Tiling(tiles, pixels % area, restore.reshape(plan.rows.shape))
@@ -75,6 +85,9 @@ class _Image:
             cause = f"{dataset.name} needs more than {MAX_CHUNKS_READ} chunks of {self.chunk} to be read"
             raise BadInputError(Refusal.TOO_LARGE, f"{cause}; make them larger with h5repack")
         self.pieces = list(product(layers, self.tiling.tiles))
+        if len(self.pieces) * self.chunk_bytes > MAX_BYTES_READ:
+            cause = f"the chunks needed from {dataset.name} hold more than {MAX_BYTES_READ >> 30} GiB"
+            raise BadInputError(Refusal.TOO_LARGE, cause)
         self.wanted = slice(first, stop)
         self.values = np.empty((levels, self.tiling.offsets.size), self.dtype.newbyteorder("="))
 
@@ -90,7 +103,7 @@ class _Image:
             return block.reshape(depth, -1).take(offsets, axis=1)
         return block.reshape(-1, depth).take(offsets, axis=0).T
 
-    def fetch(self, level: int, tile: tuple[int, int, slice]) -> None:
+    def fetch(self, level: int, tile: _Tile) -> None:
         top, left, share = tile
         offsets = self.tiling.offsets[share]
         target = self.values[level : level + self.depth, share]
@@ -129,11 +142,12 @@ class _Image:
 
     def ends_in_zeros(self) -> bool:
         """Whether this is a download that was given its full size and never finished. HDF5 opens those."""
-        if self.filters:
+        if FILTER_DEFLATE in self.filters:
             corner = tuple(
                 (size - 1) // step * step for size, step in zip(self.shape, self.chunk, strict=True)
             )
             return (self._deflated(corner) or b"").endswith(bytes(8))
+        # With no checksum to go by, a whole last row of zeros gives it away.
         everything = slice(None)
         return (
             not self.values[self.wanted].all()
@@ -152,7 +166,12 @@ def gather(
     images = [_Image(dataset, plan, levels_first, levels) for dataset in datasets]
     pieces = [(image, level, tile) for image in images for level, tile in image.pieces]
     largest = max(image.chunk_bytes for image in images)
-    threads = max(1, min(THREADS, _BYTES_IN_FLIGHT // largest, len(pieces), largest // 2**15))
+    threads = max(
+        1, min(THREADS, _BYTES_IN_FLIGHT // largest, len(pieces), largest // _CHUNK_BYTES_PER_THREAD)
+    )
+    # Chunks with few of the pixels are often half space and quick: kept for last, they even out the threads.
+    if threads > 1:
+        pieces.sort(key=lambda piece: piece[2].share.start - piece[2].share.stop)
     queue = iter(pieces)
 
     def work() -> None:

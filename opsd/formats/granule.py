@@ -1,5 +1,6 @@
 """Opening a satellite's HDF5 or NetCDF-4 file, and the checks that every such file must pass."""
 
+import errno
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,13 +12,12 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from opsd.errors import BadInputError, NotReadyError, Refusal, StoreError
+from opsd.errors import BadInputError, NotReadyError, Refusal
 from opsd.science.grids import Grid
 from opsd.science.navigation import View
 from opsd.science.regridding import Plan, plan_grid
 from opsd.times import format_time
 
-MAX_FILE_BYTES = 16 * 2**30
 MAX_SIDE = 2**16
 MAX_CHUNK_BYTES = 2**29
 # Beyond these no scene on Earth has been seen; a fire at 3.8 um sets the upper one.
@@ -33,26 +33,22 @@ def open_granule(path: Path) -> Iterator[h5py.File]:
         _check_container(path)
         with h5py.File(path, "r") as file:
             yield file
-    except (BlockingIOError, FileNotFoundError):
-        raise NotReadyError(f"{path.name} is locked by a writer or has just been moved") from None
+    except BlockingIOError:
+        raise NotReadyError("a writer still holds it open") from None
     except MemoryError:
         raise BadInputError(Refusal.TOO_LARGE, "it declares more data than memory holds") from None
     except (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError) as error:
-        if isinstance(error, PermissionError):
-            raise StoreError(f"{path} cannot be read; give opsd's user the right to read it") from None
+        # The system's own errors are no fault of the file, except a read at an impossible address.
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):
+            raise
         raise damaged(f"HDF5 cannot read it ({error})") from None
 
 
 def _check_container(path: Path) -> None:
-    size = path.stat().st_size
-    if not path.is_file():
-        raise BadInputError(Refusal.FOREIGN, "it is not a regular file")
-    if size == 0:
-        raise BadInputError(Refusal.EMPTY, "the file is empty; fetch it again")
-    if size > MAX_FILE_BYTES:
-        raise BadInputError(Refusal.TOO_LARGE, f"the file is over the limit of {MAX_FILE_BYTES >> 30} GiB")
     with path.open("rb") as file:
         head = file.read(8)
+    if not head:
+        raise BadInputError(Refusal.EMPTY, "the file is empty; fetch it again")
     if not h5py.is_hdf5(path):
         if b"\x89HDF\r\n\x1a\n".startswith(head.rstrip(b"\0")):
             raise damaged("its header is cut short or filled with zeros")
@@ -136,7 +132,7 @@ def plan_for(view: View, grid: Grid) -> Plan:
     if not plan.inside.any():
         lat, lon = view.to_degrees(view.shape[0] / 2, view.shape[1] / 2)
         cause = f"the image, centred on latitude {lat:.1f} and longitude {lon:.1f}, holds no node of the grid"
-        raise BadInputError(Refusal.COVERAGE, f"{cause} ({grid.name})")
+        raise BadInputError(Refusal.COVERAGE, f"{cause} ({grid.name}); use a file or a box that overlaps")
     return plan
 
 

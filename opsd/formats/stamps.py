@@ -58,6 +58,10 @@ class StampReader:
         with suppress(pa.ArrowInvalid):
             return floats(texts.cast(pa.timestamp("s")).cast(pa.int64()))
         texts = pc.replace_substring_regex(texts, r"^(\d{8})[T _](\d\d):?(\d\d):?(\d\d)?$", r"\1\2\3\4")
+        # A spreadsheet may have grouped the digits.
+        texts = pc.replace_substring_regex(
+            texts, r"^(\d\d)?\D?(\d{3})\D(\d{3})\D(\d{3})\D(\d{3})$", r"\1\2\3\4\5"
+        )
         is_number = pc.match_substring_regex(texts, r"^\d+([.,]\d*)?$")
         numbers = self._numeric(floats(pc.replace_substring(pc.if_else(is_number, texts, None), ",", ".")))
         parts = pc.extract_regex(pc.if_else(is_number, "", texts), _DATE_AND_TIME)

@@ -146,7 +146,9 @@ def _with_decimal_points(columns: list[pa.Array], delimiter: str) -> list[pa.Arr
     """Decide from the whole table whether a comma marks decimals or thousands."""
 
     def marks_decimals(mark: str) -> bool:
-        pattern = rf"^[\s+\x{{2212}}-]*(0?[{mark}]\d+|[\d.,]*[{mark}](\d\d?|\d{{4,}})|\d{{4,}}[{mark}]\d+)\s*([eE%].*)?$"
+        # Only three digits after the mark, and one to three before it, leave room for doubt.
+        number = rf"0?[{mark}]\d+|[\d.,]*[{mark}](\d\d?|\d{{4,}})|\d{{4,}}[{mark}]\d+"
+        pattern = rf"^[\s+\x{{2212}}-]*({number})\s*([eE%].*)?$"
         return any(_any(column, pattern) for column in columns)
 
     comma, point = marks_decimals(","), marks_decimals(".")

@@ -33,8 +33,10 @@ _ROLES = {
     }.items()
     for name in names.split()
 }
-_ZONE = re.compile(r"(?<![a-z])(?:gmt|utc)(?![a-z])\s*(?:([+-])(\d{1,2}):?(\d\d)?)?", re.IGNORECASE)
+_ZONE = re.compile(r"(?<![a-z])(?:gmt|utc)(?![a-z])\s*+(?:([+-])\s*(\d{1,2}):?(\d\d)?|(?!\d))", re.IGNORECASE)
 _STAMP_LIKE = re.compile(r"\d|(?:[a-z]{3,9}\.?[ ,-]+){1,2}\d{1,2}\b.*\d\d", re.IGNORECASE)
+# A quoted name may be wrapped over lines.
+_LINE = re.compile(rb'(?:(?<![^,;\t\r\n])"[^"]{0,200}"|[^\r\n])++')
 
 
 class Column(NamedTuple):
@@ -69,48 +71,59 @@ class Header:
     end: int | None
 
 
+class _Candidate(NamedTuple):
+    number: int
+    delimiter: str
+    names: list[str]
+    roles: dict[str, int]
+
+    def fit(self, line: str) -> tuple[bool, bool, int] | None:
+        """How well a line suits as the first row under these names; None if it is no row."""
+        cells, position = split(line, self.delimiter), min(self.roles.values())
+        if len(cells) <= max(position, 1) or not _STAMP_LIKE.match(cells[position]):
+            return None
+        if len(self.roles) == 1 and sum(map(str.isdigit, cells[position])) < 4:
+            return None
+        return self.delimiter != " ", len(cells) == len(self.names), sum(map(bool, self.names))
+
+
 def find_header(head: bytes, time_column: str | None) -> Header | None:
-    """The widest line that names a time column and stands before the first row."""
-    lines = list(islice(re.finditer(rb"[^\r\n]*[^\s][^\r\n]*", head[:HEAD_BYTES]), _HEAD_LINES))
-    texts = [line[0].decode("utf-8-sig", "replace") for line in lines]
-    best: tuple[int, int, str, dict[str, int]] | None = None
-    first_row = None
+    """Of the lines that name a time column, the one that best suits the first row below them."""
+    lines = [line for line in islice(_LINE.finditer(head[:HEAD_BYTES]), _HEAD_LINES) if line[0].strip()]
+    texts = [re.sub(r"[\r\n]+", " ", line[0].decode("utf-8-sig", "replace")) for line in lines]
+    candidates: list[_Candidate] = []
     for number, text in enumerate(texts):
-        if best and _is_row(split(text, best[2]), best[3]):
-            first_row = number
+        if fits := [(fit, candidate) for candidate in candidates if (fit := candidate.fit(text))]:
+            best, first_row = max(fits, key=lambda pair: pair[0])[1], number
             break
         for delimiter in _DELIMITERS:
-            if delimiter not in text or (delimiter == " " and re.search(r"[,;\t|]", text)):
-                continue
-            cells = split(text, delimiter)
-            # A title is more words than a header is names, so blanks are the last resort.
-            count = sum(map(bool, cells)) / (MAX_COLUMNS if delimiter == " " else 1)
-            roles = _time_roles(cells, time_column)
-            if roles and len(roles) < len(cells) and (best is None or count > best[0]):
-                best = (count, number, delimiter, roles)
-    if best is None:
-        return None
-    _, number, delimiter, roles = best
-    below = [split(text, delimiter) for text in texts[number:first_row] if text.strip(f'{delimiter}" ')]
-    above = split(texts[number - 1], delimiter) if number else []
-    layout, values = _layout(above, below, roles)
-    marker = re.split(r"[\s,\"\ufffd]", below[0][min(roles.values())])[0].encode()
+            names = split(text, delimiter)
+            check_limit(len(names) * (delimiter != " "), MAX_COLUMNS, "columns")
+            roles = _time_roles(names, time_column)
+            # A title such as "Date,2024-01-31" is no header.
+            if 0 < len(roles) < len(names) and not any(re.match(r"\d+[-/.:]\d+[-/.:]", n) for n in names):
+                candidates = [*candidates[-20:], _Candidate(number, delimiter, names, roles)]
+    else:
+        if not (candidates := [candidate for candidate in candidates if candidate.delimiter != " "]):
+            return None
+        best, first_row = max(candidates, key=lambda candidate: len(candidate.names)), None
+    number, delimiter, names, roles = best
+    below = (split(text, delimiter) for text in texts[number + 1 : first_row])
+    notes = [cells for cells in below if len(cells) > 1 and re.search(r"[^\W\d]|%", "".join(cells))]
+    layout, values = _layout(split(texts[number - 1], delimiter) if number else [], [names, *notes], roles)
+    marker = re.split(r"[\s,\"\ufffd]", names[min(roles.values())])[0].encode()
     end = None if first_row is None else lines[first_row].start()
-    return Header(layout, delimiter, len(below[0]), roles, values, marker, lines[number].start(), end)
+    return Header(layout, delimiter, len(names), roles, values, marker, lines[number].start(), end)
 
 
 def split(line: str, delimiter: str) -> list[str]:
     if delimiter == " ":
         line = line.strip()
     try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error:
         raise BadInputError(Refusal.FOREIGN, "is not a text table") from None
-
-
-def _is_row(cells: Sequence[str], roles: dict[str, int]) -> bool:
-    position = min(roles.values())
-    return position < len(cells) and len(cells) > 1 and bool(_STAMP_LIKE.match(cells[position]))
+    return [cell.strip() for cell in cells]
 
 
 def _time_roles(cells: Sequence[str], time_column: str | None) -> dict[str, int]:
@@ -119,7 +132,9 @@ def _time_roles(cells: Sequence[str], time_column: str | None) -> dict[str, int]
         if time_column and cell.casefold() == time_column.casefold():
             return {"stamp": position}
         name = re.sub(
-            r"[\W\d_]|(local|lst)$", "", _ZONE.sub("", re.split(r"[(\[]", cell)[0]).casefold().strip()
+            r"[\W\d_]|(local|lst)$",
+            "",
+            re.sub(r"(?i)gmt|utc", "", re.split(r"[(\[]", cell)[0]).casefold().strip(),
         )
         if role := _ROLES.get(name.removeprefix("local")):
             found.setdefault(role, position)
@@ -146,7 +161,6 @@ def _layout(
     above: list[str], lines: list[list[str]], roles: dict[str, int]
 ) -> tuple[Layout, tuple[int, ...]]:
     names, *notes = lines
-    check_limit(len(names), MAX_COLUMNS, "columns")
     units, statistics = ([*line, *[""] * len(names)] for line in (*notes, [], [])[:2])
     values = tuple(i for i, name in enumerate(names) if name and i not in roles.values())
     columns = tuple(Column(names[i], units[i], statistics[i]) for i in values)

@@ -85,30 +85,28 @@ def _read_text(stream: IO[bytes], member: str, cursor: Mapping[str, Any], option
         cursor = {"size": 0, "checksum": 0, "header": "", "date_order": date_order, "shortest": 0}
     known = cursor["header"].encode()
     head = stream.read(HEAD_BYTES)
-    first = _first_header(known + head, time_column)
+    first = _first_header(known or head, time_column)
     data = head + stream.read(MAX_BYTES)
     check_limit(cursor["size"] + len(data), MAX_BYTES, "bytes when unpacked")
     complete = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
     checksum = crc32(memoryview(data)[:complete], cursor["checksum"])
-    text = known + data
-    if b"\n" not in head:
-        text = text.replace(b"\r", b"\n")
+    text = known[: first.end] + (data if b"\n" in head else data.replace(b"\r", b"\n"))
     rows = text.count(b"\n")
     check_limit(rows, MAX_ROWS, "rows")
     check_limit(rows * first.width, MAX_CELLS, "cells")
 
     sections, last, last_text = _sections(text, first, time_column)
+    last_text = known if known and last is first else last_text
     stamps = StampReader(cursor["date_order"])
     shortest = cursor["shortest"]
     for header, parts in sections:
-        if header is last and parts:
+        if _key(header) == _key(last):
             parts[-1], shortest = _without_cut_row(parts[-1], header, shortest, reading.notes)
         if (body := b"".join(parts)).strip():
             reading.tables += _table(member, header, body, stamps, reading)
     if not reading.tables and not reading.appended:
         raise BadInputError(Refusal.EMPTY, "has a header but no whole row")
-    # A header may still lack lines until a whole row stands below it.
-    if last_text and (reading.appended or complete > (first.end or 0)):
+    if last_text:
         reading.cursor = {
             "options": options,
             "size": cursor["size"] + complete,
@@ -148,9 +146,9 @@ def _first_header(head: bytes, time_column: str | None) -> Header:
 def _sections(
     text: bytes, first: Header, time_column: str | None
 ) -> tuple[list[tuple[Header, list[bytes]]], Header, bytes]:
-    """The rows under each distinct header; then the last header, and its text if rows follow it."""
+    """The rows under each distinct header; then the last header, and its text and first row."""
     sections: dict[Layout, tuple[Header, list[bytes]]] = {}
-    header, lines, start = first, text[: first.end], first.end or len(text)
+    header, lines, start = first, _with_first_row(text, 0, first), first.end or len(text)
     names = text[first.start : first.end]
     for position in _lines_with(first.marker, text, start):
         if position < start:
@@ -164,13 +162,17 @@ def _sections(
             if other is None or not other.values or before + other.start > position:
                 continue
             found, end = other, before + other.end if other.end else len(text)
-            lines, names = text[before:end] if other.end else b"", text[position:end]
+            lines, names = _with_first_row(text, before, other), text[position:end]
         sections.setdefault(_key(header), (header, []))[1].append(text[start:position])
         check_limit(len(sections), MAX_HEADERS, "different headers")
         header, start = found, end
-    header, parts = sections.setdefault(_key(header), (header, []))
-    parts.append(text[start:])
+    sections.setdefault(_key(header), (header, []))[1].append(text[start:])
     return list(sections.values()), header, lines
+
+
+def _with_first_row(text: bytes, start: int, header: Header) -> bytes:
+    """All that `find_header` needs to find it again. Empty until a whole row shows that the header is whole."""
+    return b"" if header.end is None else text[start : text.find(b"\n", start + header.end) + 1]
 
 
 def _key(header: Header) -> Any:

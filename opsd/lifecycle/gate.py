@@ -1,15 +1,18 @@
 """The gate: does a candidate beat the baseline and the active models, beyond chance?
 
 The test is on the geometric mean, over the variables, of the candidate's RMSE over its rival's. Both are
-resampled in the same runs of consecutive held-out pieces, because errors persist with the weather.
+resampled in the same runs of consecutive held-out pieces, at least a day long, because errors persist with
+the weather.
 """
 
+import math
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri, stdtrit
 
 from opsd.lifecycle.tally import Sums, Tally, tally_model
 from opsd.pipelines import Pipeline
@@ -39,7 +42,12 @@ def judge(
         for sample, ours in zip(samples, tallies, strict=True)
         if not candidate.manifest.has_seen(sample.slot, station)
     ]
-    baseline = contest(f"the baseline ({pipeline.evaluate.BASELINE})", [ours for _, ours in fresh])
+
+    def against(name: str, pairs: list[tuple[Sample, Tally]], theirs: list[Tally] | None = None) -> Contest:
+        days = None if station else len({sample.slot.date() for sample, _ in pairs})
+        return contest(name, [ours for _, ours in pairs], theirs, days)
+
+    baseline = against(f"the baseline ({pipeline.evaluate.BASELINE})", fresh)
     contests = []
     for rival in rivals:
         unseen = [pair for pair in fresh if not rival.manifest.has_seen(pair[0].slot, station)]
@@ -54,17 +62,28 @@ def judge(
             contests.append(Contest(rival=rival.id, samples=0))
             continue
         theirs = tally_model(pipeline, model, [sample for sample, _ in pairs], job, f"scoring {rival.id}")
-        contests.append(contest(rival.id, [ours for _, ours in pairs], theirs))
+        contests.append(against(rival.id, pairs, theirs))
     return Verdict(judged=now, baseline=baseline, models=tuple(contests))
 
 
-def contest(rival: str, ours: Sequence[Tally], theirs: Sequence[Tally] | None = None) -> Contest:
-    """Set the candidate beside another model, or beside the baseline in its own tallies."""
+def contest(
+    rival: str, ours: Sequence[Tally], theirs: Sequence[Tally] | None = None, days: int | None = None
+) -> Contest:
+    """Set the candidate beside another model, or beside the baseline in its own tallies.
+
+    `days` is the number of days that hourly samples fall on.
+    """
     names, squares = _paired_squares(ours, theirs)
-    if len(squares) < MIN_PIECES:
-        objection = f"too little data is new to both it and {rival}: {len(ours)} samples"
-        return Contest(rival=rival, samples=len(ours), objection=objection)
-    interval = np.array(block_bootstrap(squares, _ratios))
+    pieces = len(squares)
+    if pieces < MIN_PIECES or days == 1:
+        cause = (
+            f"too little data is new to both it and {rival}: {len(ours)} samples{' of one day' * (days == 1)}"
+        )
+        return Contest(rival=rival, samples=len(ours), objection=cause)
+    block = max(round(pieces**0.5), math.ceil(pieces / (days or pieces)))
+    logs = np.array(block_bootstrap(squares, _log_ratios, block=block))
+    with np.errstate(over="ignore"):
+        interval = np.exp(logs[0] + (logs - logs[0]) * _widening(round(pieces / block)))
     *each, overall = (
         Ratio(
             **{
@@ -105,8 +124,13 @@ def _paired_squares(ours: Sequence[Tally], theirs: Sequence[Tally] | None) -> tu
     return names, squares[squares.any(axis=(1, 2))]
 
 
-def _ratios(means: NDArray[Any]) -> NDArray[Any]:
-    """Each variable's RMSE ratio, then their geometric mean. Where neither errs, they tie."""
+def _log_ratios(means: NDArray[Any]) -> NDArray[Any]:
+    """The logarithm of each variable's RMSE ratio, then their mean. Where neither errs, they tie."""
     tiny = 1e-30
     logs = 0.5 * np.log((means[..., 0] + tiny) / (means[..., 1] + tiny))
-    return np.exp(np.c_[logs, logs.mean(axis=-1)])
+    return np.c_[logs, logs.mean(axis=-1)]
+
+
+def _widening(blocks: int) -> float:
+    """A bootstrap of few blocks is too sure of itself, by as much as the normal law is beside Student's."""
+    return (blocks / (blocks - 1)) ** 0.5 * stdtrit(blocks - 1, 0.975) / ndtri(0.975)

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from opsd.config.training import TrainingSettings
 from opsd.lifecycle.inventory import digest_of, kind_of
-from opsd.lifecycle.runs import shortfall, validity_of
+from opsd.lifecycle.runs import samples_needed, shortfall, validity_of
 from opsd.lifecycle.standing import Attempt, State
 from opsd.pipelines import Pipeline
 from opsd.pipelines.learning import Sample
@@ -61,7 +61,7 @@ def decide(
     if not (lacking or is_due):
         return stay("serving", "every scene has a model")
     if lack := shortfall(pipeline, samples):
-        return stay("collecting", lack)
+        return stay("collecting", lack, samples_needed(pipeline, samples))
     earned = set(validity_of(pipeline, [traits[sample.slot] for sample in samples]).months)
     # A model that only fills a gap takes no work from the active ones, and so need not beat them.
     months = tuple(sorted(earned if is_due else earned & lacking))
@@ -100,7 +100,7 @@ def _is_retraining_due(
     settings: TrainingSettings,
     now: datetime,
 ) -> bool:
-    """A period after the last try, given newer samples; the first time, a period past the models' own data."""
+    """A period after the last try, given newer samples; at first, a period past the models' own data."""
     if not (settings.retrain_days and serving and samples):
         return False
     period = timedelta(days=settings.retrain_days)

@@ -2,21 +2,23 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
 from opsd.errors import OpsdError
 from opsd.lifecycle.card import CARD, model_card
-from opsd.lifecycle.gate import MIN_PIECES
 from opsd.lifecycle.tally import Tally, pooled, tally_model
 from opsd.pipelines import Pipeline
 from opsd.pipelines.learning import Job, Sample, Split
 from opsd.pipelines.spec import HourlySpec
 from opsd.registry.bundle import Bundle, Manifest, Runs, Traits, Validity, seal_bundle
+from opsd.times import HOUR
 
 # A few hours at the edge of a range do not earn a model the whole of that month.
 MIN_HOURS_OF_A_MONTH = 48
+# With fewer, only a freak could pass the gate, so the training would be wasted.
+MIN_HELD_OUT_DAYS = 4
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def train_bundle(
     `data`, `rebuild` and `credit` go into the model card. Nothing in it depends on when or where it was made.
     """
     modules = Pipeline(pipeline)
-    if lack := shortfall(modules, samples):
+    if lack := shortfall(modules, samples, days=1):
         raise OpsdError(f"{lack}; widen the range or add what is lacking")
     if traits is None:
         from opsd.pipelines.steps import traits_of
@@ -83,19 +85,32 @@ def train_bundle(
     return Trained(seal_bundle(out, manifest), split, tallies)
 
 
-def shortfall(pipeline: Pipeline, samples: Sequence[Sample]) -> str | None:
+def shortfall(pipeline: Pipeline, samples: Sequence[Sample], days: int = MIN_HELD_OUT_DAYS) -> str | None:
     """Why the samples are too few to train on and judge."""
     is_hourly, needed = isinstance(pipeline.spec, HourlySpec), pipeline.train.MIN_SAMPLES
     if len(samples) < needed:
         unit = "hours with both a scene and a reference" if is_hourly else "months"
-        return f"training needs {needed} {unit}, and there are {len(samples)}"
+        return f"training needs at least {needed} {unit}, and there are {len(samples)}"
     split = pipeline.train.split(samples)
-    if not (split.train and split.validation) or len(split.test) < (MIN_PIECES if is_hourly else 1):
+    if not (split.train and split.validation and split.test):
         return (
-            f"the {len(samples)} samples span too few days: they divide into {len(split.train)} for training, "
-            f"{len(split.validation)} for validation and {len(split.test)} held out"
+            f"the {len(samples)} samples span too few days: they divide into {len(split.train)} "
+            f"for training, {len(split.validation)} for validation and {len(split.test)} held out"
         )
+    held = len({sample.slot.date() for sample in split.test})
+    if is_hourly and held < days:
+        return f"the gate needs held-out hours on {days} days, and the {len(samples)} samples give it {held}"
     return None
+
+
+def samples_needed(pipeline: Pipeline, samples: Sequence[Sample]) -> int:
+    """How many samples there will be when there are enough, if one comes for every hour from now on."""
+    if not (samples and isinstance(pipeline.spec, HourlySpec) and shortfall(pipeline, samples)):
+        return pipeline.train.MIN_SAMPLES
+    last = samples[-1]
+    future = [*samples, *(replace(last, slot=last.slot + HOUR * hour) for hour in range(1, 24 * 62))]
+    sizes = range(len(samples) + 1, len(future), 12)
+    return next((size for size in sizes if not shortfall(pipeline, future[:size])), len(future))
 
 
 def validity_of(pipeline: Pipeline, traits: Sequence[Traits]) -> Validity:

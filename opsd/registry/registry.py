@@ -127,7 +127,7 @@ class Registry:
         return "; ".join(verdict.objections) or None
 
     def candidates(self) -> dict[tuple[str, str], Bundle]:
-        """By pipeline and station, the newest bundle that has passed the gate and needs only a person's word."""
+        """By pipeline and station, the newest bundle that has passed the gate and was never activated."""
         used = {event.model for event in self._state.history}
         return {
             (bundle.manifest.pipeline, bundle.manifest.validity.station or ""): bundle

@@ -1,6 +1,5 @@
 """Bad files of every kind get a refusal or the right values, and nothing else."""
 
-import os
 import subprocess
 import sys
 
@@ -9,9 +8,19 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from opsd.config.profiles import ProfileSettings
 from opsd.errors import BadInputError, NotReadyError, Refusal
 from opsd.simulate import ami
-from tests.formats.granules import SECTOR, SLOT, assert_refused, read, replace_variable, stored, write
+from tests.formats.granules import (
+    SECTOR,
+    SLOT,
+    assert_refused,
+    read,
+    replace_variable,
+    set_attributes,
+    stored,
+    write,
+)
 
 IMAGES = {"agri": "NOMChannel14", "ir105": "image_pixel_values", "cld": "CLD", "tqprof": "T_profile"}
 UNCOMPRESSED = {"storage": {}, "scan": "REGX", "sector": (slice(390, 720), slice(590, 1360))}
@@ -107,9 +116,11 @@ def test_huge_declared_arrays_are_refused_unread(kind, path, side, chunk):
     assert_refused(path, Refusal.TOO_LARGE)
 
 
-def test_a_huge_file_is_refused_unread(path):
-    os.truncate(path, 17 * 2**30)
-    assert_refused(path, Refusal.TOO_LARGE, "16 GiB")
+def test_many_huge_chunks_are_refused_unread(tmp_path):
+    path = write("ir105", tmp_path)
+    replace_variable(path, "image_pixel_values", shape=(65000, 65000), dtype="u2", chunks=(65000, 4000))
+    set_attributes(path, "/", {"cfac": 1.6e8, "lfac": -1.6e8, "coff": 24000.0, "loff": 32000.0})
+    assert_refused(path, Refusal.TOO_LARGE, "4 GiB", ProfileSettings(south=0, west=60, east=180))
 
 
 def test_values_kept_in_another_file_are_not_followed(tmp_path):
@@ -121,7 +132,7 @@ def test_values_kept_in_another_file_are_not_followed(tmp_path):
     assert_refused(path, Refusal.FOREIGN, "another file")
 
 
-def test_a_file_held_by_a_writer_or_gone_is_not_ready(tmp_path):
+def test_a_file_held_by_a_writer_is_not_ready_and_one_that_is_gone_is_not_blamed(tmp_path):
     path = write("ir105", tmp_path)
     hold = "import sys, h5py; file = h5py.File(sys.argv[1], 'r+'); print(flush=True); input(); file.close()"
     with subprocess.Popen(
@@ -133,5 +144,5 @@ def test_a_file_held_by_a_writer_or_gone_is_not_ready(tmp_path):
         writer.communicate(b"\n")
     assert read(path).coverage == 1
     path.unlink()
-    with pytest.raises(NotReadyError):
+    with pytest.raises(FileNotFoundError):
         read(path)

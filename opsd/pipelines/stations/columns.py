@@ -1,6 +1,7 @@
 """Which column of a table is which variable, and in what unit."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -119,15 +120,15 @@ def _mapped(layout: Layout, names: tuple[str, ...]) -> list[Choice]:
 def _parse(column: Column) -> tuple[str, str, str]:
     """The name proper, the unit and the sensor's serial number."""
     serials = re.findall(r"S/N:?\s*([\d-]+)", column.name, re.IGNORECASE)
-    name = re.sub(r"\s*\([^()]*S/N[^()]*\)", "", column.name, flags=re.IGNORECASE)
-    unit = column.unit.strip("[]() ")
+    name = re.sub(r"(?i)\s*\([^()]*S/N[^()]*\)", "", unicodedata.normalize("NFKC", column.name[:200]))
+    unit = column.unit.strip("[]()#- ")
     if match := re.fullmatch(r"(.+?)\s*(?:[(\[](?!\d+[)\]])([^()\[\]]*)[)\]]|,\s*(.*)|\s([°*%].*))", name):
         name, unit = match[1], unit or match[2] or match[3] or match[4] or ""
     return name, unit if unit.strip("-#") else "", serials[-1] if serials else ""
 
 
 def _words(name: str) -> list[str]:
-    return re.findall(r"\d+(?:\.\d+)?[a-z]*|[a-z][a-z\d]*|%", name.casefold())
+    return re.findall(r"\d+(?:\.\d+)?[a-z]*|[^\W\d_][^\W_]*|%", name.casefold())
 
 
 def _recognised(layout: Layout, index: int) -> tuple[str, Choice | None]:

@@ -49,7 +49,7 @@ def stamp_kind(rows: Rows, settings: StationSettings) -> str:
 def row_steps(stamps: NDArray[np.int64]) -> Floats:
     """How long each end-stamped row lasted: the time since the row before, unless rows are missing there.
 
-    Rows are missing where that time is longer than the shortest step both before and after.
+    Rows are missing where that time is longer than the step after the row, and is not the step before it.
     """
     since = np.r_[np.nan, np.diff(stamps)]
     padding = np.full(_NEIGHBOURS, np.nan)
@@ -57,7 +57,10 @@ def row_steps(stamps: NDArray[np.int64]) -> Floats:
     before, after = shortest[: len(since)], shortest[_NEIGHBOURS + 1 :]
     usual = np.where(after * _WHOLE <= HOUR, after, before)
     before, after = (np.where(side * _WHOLE <= HOUR, side, np.nan) for side in (before, after))
-    return np.where(np.isnan(since) | (since * _WHOLE > np.fmax(before, after)), usual, since)
+    is_too_long = (since * _WHOLE > np.fmax(before, after)) | (since * _WHOLE > after) & (
+        since < before * _WHOLE
+    )
+    return np.where(np.isnan(since) | is_too_long, usual, since)
 
 
 class _Timing:

@@ -128,19 +128,24 @@ def _advice(
                 yield problem
             if count := table.texts.get(choice.name):
                 yield f"{count} cells of {choice.name} hold text, and count as missing"
-        if table.layout.utc_offset not in (None, settings.offset_seconds):
-            yield f"its stamps state their own offset from UTC, which is used instead of {settings.utc_offset}"
-        stamps = np.unique(table.stamps)
-        if repeats := len(table.stamps) - len(stamps):
-            yield f"{repeats} rows repeat a stamp; the last row of each counts"
-        if 0 < len(alone := stamps[strays(stamps)]) < len(stamps):
-            yield f"{len(alone)} rows are over a day from any other and are not used, such as {_time(alone[0]):%Y-%m-%d %H:%M}"
+        yield from _stamp_advice(table, settings)
     columns = {column for rows in (*blocks, *latest) for column in rows.layout.columns}
     for variable, mapped in settings.columns.items():
         if mapped.column and not any(
             answers_to(column, name) for column in columns for name in mapped.column
         ):
             yield f"no file of its month has the column {mapped.column[0]!r}, which is set for {variable}"
+
+
+def _stamp_advice(table: Table, settings: StationSettings) -> Iterator[str]:
+    if table.layout.utc_offset not in (None, settings.offset_seconds):
+        yield f"its stamps state their own offset from UTC, which is used in place of {settings.utc_offset}"
+    stamps = np.unique(table.stamps)
+    if repeats := len(table.stamps) - len(stamps):
+        yield f"{repeats} rows repeat a stamp; the last row of each counts"
+    if 0 < len(alone := stamps[strays(stamps)]) < len(stamps):
+        example = f"{_time(alone[0]):%Y-%m-%d %H:%M}"
+        yield f"{len(alone)} rows are over a day from any other and are not used, such as {example}"
 
 
 def month_scene(

@@ -86,8 +86,14 @@ class Network(nn.Module):
         # bfloat16 would round pressure to about half a hectopascal.
         with torch.autocast(x.device.type, enabled=False):
             value = self.value(x.float())[:, 0]
+        if self.error is None:
+            return value, torch.zeros_like(value)
         # Detached, so that learning the error cannot cost the value any accuracy.
-        return value, self.error(x.detach())[:, 0].float() if self.error else torch.zeros_like(value)
+        log_error = self.error(x.detach()).float()
+        # A 1-2-1 filter removes the checkerboard that transposed convolutions leave.
+        for padding in (1, 0):
+            log_error = functional.avg_pool2d(log_error, 2, 1, padding, count_include_pad=False)
+        return value, log_error[:, 0]
 
     def estimate(self, features: Floats) -> tuple[Floats, Floats]:
         with torch.inference_mode():

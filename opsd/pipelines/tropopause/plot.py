@@ -41,7 +41,11 @@ def _product(product: xr.Dataset, point: tuple[float, float] | None) -> tuple[Fi
             level, product["flight_level"].values, "Flight level", cmap="cividis", vmin=250, vmax=550
         ),
         "hPa": shade(
-            doubt, product["tropopause_pressure_uncertainty"].values, "Uncertainty", cmap="Purples", vmin=0
+            doubt,
+            product["tropopause_pressure_uncertainty"].values,
+            "Uncertainty (one sigma)",
+            cmap="Purples",
+            vmin=0,
         ),
     }
     for label, mesh in meshes.items():
@@ -75,7 +79,7 @@ def _scene(scene: xr.Dataset) -> tuple[Figure, list[Axes]]:
     rows = (len(channels) + 1) // 2
     figure = Figure(figsize=(10, 0.6 + 2.3 * rows))
     cells = figure.add_gridspec(
-        rows, 2, left=0.06, right=0.92, bottom=0.05, top=0.91, wspace=0.35, hspace=0.3
+        rows, 2, left=0.06, right=0.91, bottom=0.05, top=0.91, wspace=0.35, hspace=0.3
     )
     maps = [figure.add_subplot(cells[index]) for index in range(len(channels))]
     for axes, channel, field in zip(maps, channels, scene["brightness_temperature"].values, strict=True):

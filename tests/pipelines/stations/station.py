@@ -3,12 +3,16 @@
 import json
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
+import opsd
 from opsd.config.stations import StationSettings
 from opsd.pipelines.stations import infer, prepare
-from opsd.pipelines.stations.variables import Flag
+from opsd.pipelines.stations.variables import TARGETS, Flag
 
+DEMO = Path(opsd.__file__).parent / "simulate/data/US-Tw3_hourly.csv.gz"
 PLACE = {"name": "Test", "latitude": 38.1, "longitude": -121.6, "elevation": 0, "utc_offset": "+00:00"}
 
 
@@ -59,3 +63,23 @@ class Station:
         frame[flags.columns] = flags
         is_outside = (flags & int(Flag.OUTSIDE_RECORD)).any(axis=1) | flags.empty
         return frame[~is_outside | frame.drop(columns=flags.columns).notna().any(axis=1)]
+
+
+def weather(start="2024-01-20 00:30", rows=96, step="30min"):
+    """Rows of the US-Tw3 extract, its few gaps bridged, under new stamps."""
+    frame = pd.read_csv(DEMO, comment="#", na_values=[-9999], index_col="TIMESTAMP_END").loc[201802080000:]
+    frame = frame[["TA", "RH", "WS", "SWC_1_1_1", "TS_1_1_1", "NETRAD"]].interpolate()
+    hours = np.arange(rows) * min(pd.Timedelta(step) / pd.Timedelta("1h"), 1)
+    values = [np.interp(hours, np.arange(len(frame)), frame[name]).round(2) for name in frame]
+    return pd.DataFrame(
+        dict(zip(TARGETS, values, strict=True)), pd.date_range(start, periods=rows, freq=step, name="time")
+    )
+
+
+def hourly(frame):
+    return frame.resample("1h", closed="right", label="right").mean()
+
+
+def assert_hours(actual, expected):
+    assert list(actual.index) == list(expected.index)
+    np.testing.assert_allclose(actual[expected.columns], expected, rtol=1e-6, atol=5e-5)

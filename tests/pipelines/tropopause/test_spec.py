@@ -43,7 +43,7 @@ def test_other_products_and_temporary_names_are_passed_over(name):
 def test_the_nearest_scan_within_the_tolerance_ranks_first():
     stamps = ["20200630235336", "20200630234918", "20200630234500", "20200701001500", "20200701001918"]
     granules = [starting(stamp) for stamp in stamps]
-    assert sorted(reversed(granules), key=lambda granule: granule.rank) == granules
+    assert sorted(granules[::-1], key=lambda granule: granule.rank) == granules
     assert {(granule.slot, granule.fallback) for granule in granules} == {
         (datetime(2020, 7, 1, tzinfo=UTC), True)
     }

@@ -1,0 +1,49 @@
+"""A warm worker's whole hour, from a full disk to scene and product in a folder, beside satpy's reading."""
+
+import multiprocessing
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks.full_granules import SLOT, agri_disk
+from benchmarks.harness import Result, best_of, peak_memory_mb
+from benchmarks.readers import satpy_agri
+from opsd.config.base import Location
+from opsd.config.tropopause import TropopauseSettings
+from opsd.daemon.jobs import Job, Task
+from opsd.daemon.work import run_job
+from opsd.ledger.inputs import Input
+from opsd.ledger.slots import SlotId
+from opsd.registry.bundle import BUNDLED, open_bundle
+from opsd.storage.keys import product_key, scene_key
+from opsd.storage.sources import local_entry
+from opsd.storage.store import open_store
+
+
+def _serve(path):
+    slot, location = SlotId("tropopause", "", SLOT), Location(url=str(path.parent / "store"))
+    inputs = (Input(local_entry(str(path)), 0, SLOT),)
+    models = (open_bundle(BUNDLED / "tropopause"),)
+    job = Job(Task.HOUR, slot, TropopauseSettings(), location, None, True, inputs, models=models)
+    store = open_store(location)
+
+    def hour():
+        outcome = run_job(job)
+        if outcome.product is None:
+            raise RuntimeError(f"no product: {outcome.result}, {outcome.note}")
+        store.put(scene_key(*slot), outcome.scenes[SLOT][1])
+        store.put(product_key(*slot), outcome.product[1])
+
+    return best_of(hour, 15), peak_memory_mb()
+
+
+def run():
+    # As in the daemon's workers.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    with tempfile.TemporaryDirectory() as folder:
+        path = agri_disk(Path(folder))
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            seconds, megabytes = pool.apply(_serve, (path,))
+        peer, theirs = satpy_agri(path)
+    yield Result("Disk to stored scene and product", seconds, "s", f"{peer}, reading only", theirs, 5)
+    yield Result("Peak of that worker", megabytes, "MB", target=700)

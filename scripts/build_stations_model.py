@@ -1,0 +1,45 @@
+"""Rebuild models/stations from the nine public stations in $OPSD_TEST_DATA."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from opsd.config.stations import StationSettings
+from opsd.lifecycle.runs import train_bundle
+from opsd.pipelines.learning import Job
+from scripts.station_corpus import SITES, month_samples, read_station
+
+BUNDLE = Path(__file__).parents[1] / "models" / "stations"
+PRETRAINING = {"start": "nothing", "gaps": 10_000, "validation_gaps": 2_500, "epochs": 4, "width": 128}
+# A scene carries its own position, so only the defaults of these settings are used.
+SETTINGS = StationSettings(name="any", latitude=0, longitude=0, elevation=0, utc_offset="+00:00")
+CREDIT = """\
+- US-Tw3: Chamberlain, Oikawa, Sturtevant, Szutu, Verfaillie and Baldocchi, doi:10.17190/AMF/1246149.
+- US-ARM: Biraud, Fischer, Chan and Torn, doi:10.17190/AMF/1246027.
+- US-Me2: Law, doi:10.17190/AMF/1246076. These three are CC BY 4.0. The U.S. Department of Energy Office of
+  Science funds the AmeriFlux data service.
+- Tucson and Socorro: US Climate Reference Network; Diamond et al., doi:10.1175/BAMS-D-12-00170.1, and
+  Bell et al., doi:10.1175/JHM-D-12-0146.1. US Government data.
+- SE-Htm: ICOS Sweden and the ICOS Carbon Portal, CC BY 4.0.
+- Bella Vista and Proviantdepot: Department of Geography, University of Innsbruck,
+  doi:10.5880/fidgeo.2023.037; Warscher et al., doi:10.5194/essd-16-3579-2024. CC BY 4.0.
+- UK-AMo: M. Coyle, UK Centre for Ecology & Hydrology, from the MIT-licensed metamet package."""
+
+
+def main(out: Path = BUNDLE) -> None:
+    samples = [sample for name in SITES for sample in month_samples(read_station(name))]
+    with tempfile.TemporaryDirectory() as work:
+        trained = train_bundle(
+            "stations",
+            samples,
+            out,
+            Job(SETTINGS, Path(work), options=PRETRAINING),
+            data=f"Measured hours of {', '.join(SITES)}.",
+            rebuild="OMP_NUM_THREADS=1 python -m scripts.build_stations_model",
+            credit=CREDIT,
+        )
+    print(trained.bundle.id, trained.bundle.manifest.scores)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
