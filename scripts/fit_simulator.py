@@ -18,10 +18,7 @@ from opsd.simulate.weather import BREAK_DISTANCES, LEVELS
 
 DATA = Path(os.environ["OPSD_TEST_DATA"], "reference")
 BREAK_PRESSURE = 165  # hPa
-CREDIT = (
-    "Fitted to NOAA NCEP GFS states and to libRadtran 2.0.6 output (Emde et al. 2016; "
-    "Gasteiger et al. 2014). Sonde sites are the positions of active stations in NOAA NCEI's IGRA 2."
-)
+CREDIT = "Fitted to NOAA NCEP GFS states and libRadtran 2.0.6 (Emde et al. 2016; Gasteiger et al. 2014)."
 
 
 def load_states() -> list[tuple[float, xr.Dataset]]:
@@ -123,15 +120,9 @@ def fit_bands() -> dict[str, ArrayLike]:
     return bands
 
 
-def sonde_sites() -> list[tuple[float, float]]:
-    lines = (DATA / "sondes/igra2-station-list-asia.txt").read_text().splitlines()
-    active = (line for line in lines if int(line[77:81]) >= 2025 and int(line[82:88]) > 10_000)
-    return [(round(float(line[12:20]), 2), round(float(line[21:30]), 2)) for line in active]
-
-
 def main() -> None:
     states = load_states()
-    fits = fit_tropopause(states) | fit_columns(states) | fit_bands() | {"sonde_sites": sonde_sites()}
+    fits = fit_tropopause(states) | fit_columns(states) | fit_bands()
     entries = {"credit": CREDIT} | {
         name: np.round(np.array(fit, float), 5).tolist() for name, fit in fits.items()
     }

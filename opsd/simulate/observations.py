@@ -1,13 +1,15 @@
 """What a retrieval and radiosondes make of the simulated truth."""
 
 from datetime import datetime
+from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opsd.formats.sondes import Sounding
-from opsd.science.grids import PRESSURE_LEVELS, Grid
+from opsd.science.grids import PRESSURE_LEVELS, Grid, regular_grid
+from opsd.science.terrain import terrain
 from opsd.science.thermodynamics import mixing_ratio_from_relative_humidity, saturation_mixing_ratio
-from opsd.simulate.coefficients import fitted
 from opsd.simulate.waves import Waves, generator
 from opsd.simulate.weather import Array, Weather
 
@@ -62,8 +64,8 @@ def true_profiles(state: Weather) -> dict[str, Array]:
 
 
 def soundings(state: Weather, seed: int, moment: datetime, grid: Grid) -> list[Sounding]:
-    """Ascents at 00 and 12 UTC from the IGRA sites within the grid."""
-    lat, lon = fitted("sonde_sites").astype(float).round(2).T
+    """Ascents at 00 and 12 UTC from the sites within the grid."""
+    lat, lon = _sites()
     inside = (grid.lat[0] <= lat) & (lat <= grid.lat[-1]) & (grid.lon[0] <= lon) & (lon <= grid.lon[-1])
     if moment.hour % 12 or not inside.any():
         return []
@@ -79,3 +81,12 @@ def soundings(state: Weather, seed: int, moment: datetime, grid: Grid) -> list[S
         Sounding(f"ZZXSIM{site:05}", moment, float(lat[site]), float(lon[site]), True, profiles[..., column])
         for column, site in enumerate(np.flatnonzero(inside))
     ]
+
+
+@cache
+def _sites() -> NDArray[np.float64]:
+    """Latitudes and longitudes of made-up stations, about three degrees apart on and near land."""
+    nodes = regular_grid(3, 63, 63, 177, 3, 3)
+    rows, columns = np.nonzero(terrain(nodes.lat, nodes.lon)["land_fraction"].values > 0.2)
+    offsets = np.random.default_rng(0).uniform(-0.8, 0.8, (2, rows.size))
+    return (np.stack([nodes.lat[rows], nodes.lon[columns]]) + offsets).round(2)

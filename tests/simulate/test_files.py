@@ -66,13 +66,14 @@ def test_files_give_the_direct_sample(tmp_path, name, settings, satellite):
             assert np.sqrt(((read[variable] - made[variable]) ** 2).mean()) < TOLERANCES.get(variable, 0.05)
 
 
-def test_sondes_rise_at_00_and_12_from_real_sites():
+def test_sondes_rise_at_00_and_12_from_fixed_sites():
     noon, one = (
         sample.reference() for sample in samples("profiles", [SLOT + 12 * HOUR, SLOT + HOUR], 0, KOREA)
     )
+    midnight = samples("profiles", [SLOT], 1, KOREA)[0].reference()
     assert "sonde" not in one.dims
-    # Pohang, WMO 47138.
-    assert np.hypot(noon.sonde_lat - 36.03, noon.sonde_lon - 129.38).min() < 0.02
+    assert noon.sizes["sonde"] > 0
+    xr.testing.assert_equal(noon.sonde_lat, midnight.sonde_lat)
 
 
 def test_a_caller_may_change_what_it_loaded():
