@@ -69,7 +69,8 @@ def weather(start="2024-01-20 00:30", rows=96, step="30min"):
     """Rows of the US-Tw3 extract, its few gaps bridged, under new stamps."""
     frame = pd.read_csv(DEMO, comment="#", na_values=[-9999], index_col="TIMESTAMP_END").loc[201802080000:]
     frame = frame[["TA", "RH", "WS", "SWC_1_1_1", "TS_1_1_1", "NETRAD"]].interpolate()
-    hours = np.arange(rows) * min(pd.Timedelta(step) / pd.Timedelta("1h"), 1)
+    # Past the extract's end it starts again, after whole days.
+    hours = np.arange(rows) * min(pd.Timedelta(step) / pd.Timedelta("1h"), 1) % 480
     values = [np.interp(hours, np.arange(len(frame)), frame[name]).round(2) for name in frame]
     return pd.DataFrame(
         dict(zip(TARGETS, values, strict=True)), pd.date_range(start, periods=rows, freq=step, name="time")

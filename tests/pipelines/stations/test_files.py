@@ -107,7 +107,7 @@ SAME = {
         ]
     ),
     "day of year and hhmm": stamped(
-        Year=CLOSING.year, DOY=CLOSING.dayofyear, hhmm=(TIMES.hour * 100 + TIMES.minute - 1) % 2400 + 1
+        Year=CLOSING.year, DOY=CLOSING.day_of_year, hhmm=(TIMES.hour * 100 + TIMES.minute - 1) % 2400 + 1
     ),
     "parts": stamped(Year=TIMES.year, Month=TIMES.month, Day=TIMES.day, Hour=TIMES.hour + TIMES.minute / 60),
     "spreadsheet days": stamped(
@@ -212,7 +212,7 @@ def test_a_wrong_unit_is_named_and_mended_without_the_file(tmp_path, variable, w
     assert f'units = "{units}"' in station.notes[0]
     hours = station.hours()
     assert hours[variable].isna().all()
-    assert (hours[f"{variable}_flag"] == Flag.GAP | Flag.WRONG_UNIT).all()
+    assert (hours[f"{variable}_flag"] == int(Flag.GAP | Flag.WRONG_UNIT)).all()
     (tmp_path / "log.csv").unlink()
     assert_hours(station.configure(columns={variable: {"units": units}}).hours(), hourly(ROWS))
 

@@ -39,14 +39,14 @@ def test_a_gap_across_two_months_is_filled_up_to_the_limit(tmp_path, model):
     station = Station(tmp_path, max_gap_hours=24).write(without(276, 300).to_csv())
     hours = station.hours(model)
     filled = hours[276:300]
-    assert (filled.Ta_flag & ~Flag.DRIFT.value == Flag.FILLED).all()
+    assert (filled.Ta_flag & ~Flag.DRIFT.value == Flag.FILLED.value).all()
     assert (np.abs(filled.Ta - ROWS.Ta[276:300]) < 4 * filled.Ta_uncertainty).all()
     assert hours.Ta_uncertainty.count() == 24
     np.testing.assert_array_equal(hours.Ta.drop(filled.index), ROWS.Ta.drop(filled.index).astype(np.float32))
     january = next(iter(station.products(model).values()))
     assert january.attrs["filled_share"] == pytest.approx(12 / (6 * 288))
     longer = station.configure(max_gap_hours=23).hours(model)[276:300]
-    assert (longer.Ta_flag == Flag.GAP).all()
+    assert (longer.Ta_flag == Flag.GAP.value).all()
 
 
 def test_fills_at_the_open_end_are_provisional_until_data_return(tmp_path, model):
@@ -54,9 +54,9 @@ def test_fills_at_the_open_end_are_provisional_until_data_return(tmp_path, model
     station = Station(tmp_path).write(rows[:406].to_csv())
     before = station.hours(model)
     assert before.index[-1] == rows.index[405]
-    assert (before.Ta_flag[400:] == Flag.FILLED | Flag.PROVISIONAL).all()
+    assert (before.Ta_flag[400:] == int(Flag.FILLED | Flag.PROVISIONAL)).all()
     after = station.write(rows[406:].to_csv(header=False), mode="ab").hours(model)
-    assert (after.Ta_flag[400:406] == Flag.FILLED).all()
+    assert (after.Ta_flag[400:406] == Flag.FILLED.value).all()
     assert after.Ta_uncertainty.iloc[405] < before.Ta_uncertainty.iloc[405]
 
 

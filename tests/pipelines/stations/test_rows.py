@@ -54,7 +54,7 @@ def test_a_conflict_goes_to_the_last_name_and_is_flagged(tmp_path):
     expected = hourly(ROWS)
     expected.iloc[5, 0] += 1
     assert_hours(hours, expected)
-    assert list(np.flatnonzero(hours.Ta_flag == Flag.CONFLICT)) == [5, 7]
+    assert list(np.flatnonzero(hours.Ta_flag == Flag.CONFLICT.value)) == [5, 7]
     assert not hours.RH_flag.any()
 
 
