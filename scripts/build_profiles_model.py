@@ -1,4 +1,4 @@
-"""Train the bundled profiles model on a simulated year, and optionally write its evaluation report."""
+"""Train the bundled profiles model on a simulated year."""
 
 import argparse
 import tempfile
@@ -6,15 +6,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from opsd.config.profiles import ProfileSettings
-from opsd.lifecycle.report import Evaluation
 from opsd.lifecycle.runs import train_bundle
 from opsd.pipelines.learning import Job
-from opsd.pipelines.profiles.evaluate import evaluate
-from opsd.pipelines.profiles.infer import load_model
 from opsd.pipelines.steps import traits_of
 from opsd.simulate.scenes import samples
 from opsd.times import hours
 
+BUNDLE = Path(__file__).parent.parent / "models" / "profiles"
 # A step of 11 hours visits every hour of the day in every month.
 SLOTS = list(hours(datetime(2023, 1, 1, tzinfo=UTC), datetime(2024, 1, 1, tzinfo=UTC)))[::11]
 # Smaller than the scaled preset would choose, so that the 81 models fit in the package.
@@ -28,8 +26,7 @@ def show_progress(stage: str, done: int, total: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent.parent / "models" / "profiles")
-    parser.add_argument("--report", type=Path, help="an HTML page that sets the network beside the bundle")
+    parser.add_argument("--out", type=Path, default=BUNDLE)
     parser.add_argument("--work", type=Path, help="a folder to resume from")
     arguments = parser.parse_args()
 
@@ -39,7 +36,7 @@ def main() -> None:
     traits = [first.model_copy(update={"month": slot.month, "grid": None}) for slot in SLOTS]
     with tempfile.TemporaryDirectory() as folder:
         job = Job(ProfileSettings(), arguments.work or Path(folder), options=OPTIONS, progress=show_progress)
-        trained = train_bundle(
+        train_bundle(
             "profiles",
             archive,
             arguments.out,
@@ -50,9 +47,6 @@ def main() -> None:
             credit="The simulator's statistics come from GFS states and IGRA 2 station positions (NOAA, public "
             "domain). Terrain: Mapzen terrain tiles (USGS, NOAA, ArcticDEM) and NOAA's GLOBE mask.",
         )
-        if arguments.report:
-            report = evaluate(trained.split, load_model(trained.bundle), job)
-            Evaluation(trained.bundle, "", trained.split.test, report).write(arguments.report)
 
 
 if __name__ == "__main__":
