@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
+import psutil
 import pytest
 
 from opsd.config.base import Location
@@ -34,6 +35,13 @@ def wait_until(condition, seconds=240):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
     return value
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def fetch(url):

@@ -50,6 +50,13 @@ class Config(Table):
             return tables
         return {name: {**t, "name": name} if isinstance(t, dict) else t for name, t in tables.items()}
 
+    @field_validator("listen")
+    @classmethod
+    def _check_port(cls, listen: str) -> str:
+        if int(listen.rpartition(":")[2]) > 65535:
+            raise ValueError("the port must be at most 65535")
+        return listen
+
     @field_validator("store")
     @classmethod
     def _check_store(cls, store: Location | None) -> Location | None:

@@ -21,6 +21,7 @@ from opsd.registry.bundle import MANIFEST, Bundle, open_bundle
 from opsd.storage.atomic import write_atomically
 from opsd.storage.store import open_store
 
+CONNECT_SECONDS = 10
 # netCDF is not safe across threads, and a Dask worker may have several.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -33,7 +34,7 @@ def connect(address: str) -> Any:
             "--dask needs the cluster extra: pip install '.[cluster]' in opsd's folder"
         ) from None
     try:
-        return Client(address, timeout=10, set_as_default=False)
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
         raise OpsdError(f"no Dask scheduler answers at {address}") from None
 
