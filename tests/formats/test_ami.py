@@ -1,16 +1,13 @@
 import json
-from datetime import UTC, datetime
 
 import h5py
 import numpy as np
 import pytest
-from pyproj import Geod
 from scipy.ndimage import map_coordinates
 
 from opsd.config.profiles import ProfileSettings
 from opsd.errors import Refusal
-from opsd.formats.ami import CALIBRATIONS, read_channel, read_view, word_table
-from opsd.science.grids import Grid
+from opsd.formats.ami import CALIBRATIONS, word_table
 from opsd.simulate import ami
 from tests.formats.granules import (
     GRID,
@@ -23,8 +20,7 @@ from tests.formats.granules import (
     set_attributes,
     write,
 )
-
-REAL = "gk2a_ami_le1b_ir105_fd020ge_202609281200.nc"
+from tests.formats.real_granules import GK2A_WINDOW, gk2a_errors
 
 
 @pytest.fixture
@@ -32,23 +28,14 @@ def expected(real_data):
     return json.loads((real_data / "gk2a" / "expected.json").read_text())
 
 
-def test_the_real_window_matches_the_reference_within_a_millikelvin_and_a_metre(real_data, expected):
-    path = real_data / "gk2a" / REAL
-    with h5py.File(path) as file:
-        view = read_view(file, (12, 24))
-    for pixel in expected[REAL]["pixels"]:
-        lat, lon = view.to_degrees(pixel["row"], pixel["col"])
-        assert Geod(ellps="WGS84").inv(lon, lat, pixel["lon"], pixel["lat"])[2] < 1
-        # A hair inside, so that rounding cannot put a corner pixel off the image.
-        inside = view.to_degrees(
-            np.clip([pixel["row"]], 1e-6, 11 - 1e-6), np.clip([pixel["col"]], 1e-6, 23 - 1e-6)
-        )
-        image = read_channel(path, Grid(str(pixel), *inside), "ir105", datetime(2026, 9, 28, 12, tzinfo=UTC))
-        assert image.item() == pytest.approx(pixel["bt_table"], abs=0.001)
+def test_the_real_window_matches_the_reference_within_a_millikelvin_and_a_metre(real_data):
+    kelvins, metres = gk2a_errors(real_data)
+    assert kelvins.max() < 0.001
+    assert metres.max() < 1
 
 
 def test_the_real_window_serves_a_box_around_it_and_no_other(real_data):
-    path = real_data / "gk2a" / REAL
+    path = real_data / "gk2a" / GK2A_WINDOW
     part = read(path, ProfileSettings(south=15, north=17, west=177, east=179))
     assert np.argwhere(np.isfinite(part["ir105"].values)).tolist() == [[3, 2], [3, 3], [3, 4]]
     assert "opsd_simulated" not in part.attrs
