@@ -1,8 +1,9 @@
 """The `[tropopause]` table."""
 
-from typing import Any, Literal
+from datetime import datetime, timedelta
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from opsd.config.base import HourlySettings
 
@@ -14,10 +15,6 @@ class TropopauseSettings(HourlySettings):
     min_coverage: float = Field(default=0.9, gt=0, le=1)
     label: Literal["merra2", "era5"] = "merra2"
 
-    @model_validator(mode="before")
-    @classmethod
-    def _wait_for_the_scan(cls, table: Any) -> Any:
-        """The default deadline is half an hour after the wanted scan starts."""
-        if isinstance(table, dict) and table.get("scan_minute") == 30:
-            return {"deadline_minutes": 60, **table}
-        return table
+    def scan_time(self, slot: datetime) -> datetime:
+        """When the scan that an hour asks for starts."""
+        return slot + timedelta(minutes=self.scan_minute)

@@ -19,7 +19,7 @@ def imagery_scene(
     kelvin: NDArray[Any],
     channels: Sequence[str],
     grid: Grid,
-    slot: datetime,
+    time: datetime,
     *,
     satellite: str,
     longitude: float,
@@ -31,7 +31,7 @@ def imagery_scene(
     described = {"standard_name": "toa_brightness_temperature", "long_name": "brightness temperature"}
     coords: dict[str, Any] = {
         "channel": ("channel", np.array(channels), {"long_name": "instrument channel"}),
-        "time": ((), np.datetime64(slot.replace(tzinfo=None), "ns"), {"standard_name": "time"}),
+        "time": ((), np.datetime64(time.replace(tzinfo=None), "ns"), {"standard_name": "time"}),
     }
     return xr.Dataset(
         {"brightness_temperature": (("channel", "lat", "lon"), rounded, described | {"units": "K"})},

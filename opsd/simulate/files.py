@@ -95,7 +95,7 @@ def _checked_satellite(pipeline: str, satellite: str | None) -> str:
 def _agri(
     folder: Path, slot: datetime, seed: int, settings: TropopauseSettings, satellite: str, full_disk: bool
 ) -> list[Path]:
-    start = slot + timedelta(minutes=settings.scan_minute)
+    start = settings.scan_time(slot)
     lattice = _lattice(TROPOPAUSE_GRID, LONGITUDES[satellite] if full_disk else None)
     clean = brightness_temperatures(weather(seed, start, lattice), lattice, satellite)
     # No disk starts at half past.

@@ -1,7 +1,7 @@
 """Simulated scenes and references made directly, with no granule in between, for training at volume."""
 
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any
 
@@ -45,15 +45,15 @@ def samples(
 
 
 def _tropopause_scene(seed: int, settings: TropopauseSettings, satellite: str, slot: datetime) -> xr.Dataset:
-    start = slot + timedelta(minutes=settings.scan_minute)
+    start = settings.scan_time(slot)
     measured = _measured(weather(seed, start, TROPOPAUSE_GRID), seed, start, TROPOPAUSE_GRID, satellite)
     scan = "REGC" if settings.scan_minute else "DISK"
-    scene = tropopause.make_scene(measured, slot, satellite, LONGITUDES[satellite], scan, start)
+    scene = tropopause.make_scene(measured, start, satellite, LONGITUDES[satellite], scan, start)
     return scene.assign_attrs(_SIMULATED, pipeline="tropopause", slot=format_time(slot))
 
 
 def _tropopause_reference(seed: int, settings: TropopauseSettings, slot: datetime) -> xr.Dataset:
-    pressure = tropopause_pressure(seed, slot + timedelta(minutes=settings.scan_minute), TROPOPAUSE_GRID)
+    pressure = tropopause_pressure(seed, settings.scan_time(slot), TROPOPAUSE_GRID)
     variables = {"tropopause_pressure": (("lat", "lon"), pressure, {"units": "hPa"})}
     return xr.Dataset(variables, TROPOPAUSE_GRID.coords, {"label": "simulated"} | _SIMULATED)
 

@@ -13,8 +13,10 @@ from opsd.formats.netcdf import packed
 from opsd.pipelines.tropopause.fields import GRID, Floats, fill_gaps, meridional_gradient, missing_cells
 from opsd.pipelines.tropopause.model import INTERVAL_90, Model
 from opsd.pipelines.tropopause.options import NAMES
+from opsd.pipelines.tropopause.spec import ON_TIME
 from opsd.registry.bundle import BadBundleError, Bundle
 from opsd.science.thermodynamics import flight_level_from_pressure
+from opsd.times import parse_time
 
 # Wider than any tropopause that a reanalysis gives here, in hPa.
 PRESSURE_RANGE = 40, 700
@@ -28,7 +30,7 @@ class Flag(IntFlag):
     NEAR_MISSING_INPUT = 2
     SCREENED = 4
     DRIFT = 8
-    SECTOR_FALLBACK = 16
+    FALLBACK_SCAN = 16
     CLIPPED = 32
 
 
@@ -109,8 +111,7 @@ def infer(scene: xr.Dataset, model: Model | None, settings: TropopauseSettings) 
         Flag.NEAR_MISSING_INPUT: gap_distance <= _NEAR_CELLS,
         Flag.SCREENED: model.options.screening and model.statistics.outliers(brightness).any(axis=0),
         Flag.DRIFT: model.statistics.drifted(brightness),
-        # At half past the hour only sectors are scanned, so there a sector is what was asked for.
-        Flag.SECTOR_FALLBACK: scene.attrs["scan"] != "DISK" and settings.scan_minute == 0,
+        Flag.FALLBACK_SCAN: _is_fallback(scene),
         Flag.CLIPPED: pressure != estimate,
     }
     flags = np.where(missing, Flag.MISSING_INPUT, sum(int(flag) * cause for flag, cause in causes.items()))
@@ -148,6 +149,11 @@ def validate(product: xr.Dataset) -> None:
 
 def has(flags: NDArray[Any], flag: Flag) -> NDArray[np.bool_]:
     return flags & int(flag) != 0
+
+
+def _is_fallback(scene: xr.Dataset) -> bool:
+    start = np.datetime64(parse_time(scene.attrs["scan_start"]).replace(tzinfo=None))
+    return bool(abs(start - scene["time"].values) >= np.timedelta64(ON_TIME))
 
 
 def _product(

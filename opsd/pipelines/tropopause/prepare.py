@@ -25,7 +25,7 @@ def read_input(path: Path, granule: Granule, settings: TropopauseSettings) -> xr
     if named.rstrip("-") != satellite.replace("-", ""):
         cause = f"its name says {named.rstrip('-')} but it is from {satellite}"
         raise BadInputError(Refusal.MISNAMED, f"{cause}; correct the name")
-    scene = make_scene(image.values, granule.slot, satellite, longitude, scan, start)
+    scene = make_scene(image.values, settings.scan_time(granule.slot), satellite, longitude, scan, start)
     if (coverage := scene.attrs["coverage"]) < settings.min_coverage:
         shares = np.isfinite(image.values).mean(axis=(1, 2))
         worst = f" in {CHANNELS[satellite][shares.argmin()]}" if shares.min() < shares.max() else ""
@@ -43,7 +43,7 @@ def assemble(
 
 def make_scene(
     kelvin: NDArray[Any],
-    slot: datetime,
+    time: datetime,
     satellite: str = "FY-4A",
     longitude: float = 104.7,
     scan: str = "DISK",
@@ -54,11 +54,11 @@ def make_scene(
         kelvin,
         CHANNELS[satellite],
         TROPOPAUSE_GRID,
-        slot,
+        time,
         satellite=satellite,
         longitude=longitude,
         scan=scan,
-        start=start or slot,
+        start=start or time,
     )
     scene.attrs["coverage"] = float(np.isfinite(kelvin).all(axis=0).mean())
     return scene

@@ -1,7 +1,7 @@
 """Tropopause labels for each hour: MERRA-2's TROPPV, or the 2-PVU surface of ERA5."""
 
 from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
@@ -38,7 +38,7 @@ def match(
 
 def stamps(slot: datetime, settings: TropopauseSettings) -> list[datetime]:
     """The reference's own stamp where the scan starts on one, and otherwise the two either side."""
-    scan = slot + timedelta(minutes=settings.scan_minute)
+    scan = settings.scan_time(slot)
     # MERRA-2 stamps each hourly mean at its middle; ERA5 is valid on the hour.
     stamp_minute = 30 if settings.label == "merra2" else 0
     return [scan] if scan.minute == stamp_minute else [scan - HOUR / 2, scan + HOUR / 2]

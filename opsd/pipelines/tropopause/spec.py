@@ -15,6 +15,8 @@ NAME = re.compile(
     re.ASCII,
 )
 _MINUTE = timedelta(minutes=1)
+# A scan that starts this far or further from the wanted time only stands in for the right one.
+ON_TIME = _MINUTE
 
 
 def identify(name: str, settings: TropopauseSettings) -> Granule | None:
@@ -33,7 +35,7 @@ def identify(name: str, settings: TropopauseSettings) -> Granule | None:
         return None
     # The Plateau is seen some minutes into a scan, so of two that are equally near the earlier is better.
     rank = minutes + 0.001 * (shifted > slot)
-    return Granule(KIND, match["identity"], start, slot, rank, fallback=minutes >= 1)
+    return Granule(KIND, match["identity"], start, slot, rank, fallback=abs(shifted - slot) >= ON_TIME)
 
 
 SPEC = HourlySpec(

@@ -1,5 +1,6 @@
 import shutil
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from opsd.pipelines.steps import make_product
 from opsd.pipelines.tropopause.infer import Flag, has, infer, load_model, validate
 from opsd.registry.bundle import BadBundleError
 from opsd.science.scores import coverage, scores
+from tests.formats.granules import SLOT, read, write_agri
 from tests.pipelines.tropopause.archives import SETTINGS, simulated
 
 FIELDS = ["tropopause_pressure", "tropopause_pressure_uncertainty", "meridional_gradient", "flight_level"]
@@ -115,12 +117,24 @@ def test_screening_flags_the_cells_that_it_replaces_and_only_when_on(scene, mode
 
 
 @pytest.mark.parametrize(
-    ("scan", "minute", "flagged"), [("DISK", 0, False), ("REGC", 0, True), ("REGX", 30, False)]
+    ("scan", "start_minute", "wanted_minute", "flagged"),
+    [
+        ("DISK", 0, 0, False),
+        ("REGC", -6, 0, True),
+        ("DISK", 15, 0, True),
+        ("REGC", 30, 30, False),
+        ("REGC", 34, 30, True),
+    ],
 )
-def test_a_sector_in_place_of_a_disk_is_flagged(scene, model, scan, minute, flagged):
-    product = infer(scene.assign_attrs(scan=scan), model, TropopauseSettings(scan_minute=minute))
-    assert (has(product["quality_flag"].values, Flag.SECTOR_FALLBACK) == flagged).all()
+def test_a_product_has_the_wanted_time_and_flags_a_scan_that_stands_in(
+    tmp_path, model, scan, start_minute, wanted_minute, flagged
+):
+    settings = TropopauseSettings(scan_minute=wanted_minute)
+    path = write_agri(tmp_path, np.array(250.0), start=SLOT + timedelta(minutes=start_minute), scan=scan)
+    product = infer(read(path, settings), model, settings)
+    assert (has(product["quality_flag"].values, Flag.FALLBACK_SCAN) == flagged).all()
     assert product.attrs["scan"] == scan
+    assert product["time"] == np.datetime64(f"2025-01-15T06:{wanted_minute:02}")
 
 
 @pytest.mark.parametrize("pressure", [5, 1100, np.nan])

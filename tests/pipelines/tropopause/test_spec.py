@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from opsd.config.tropopause import TropopauseSettings
+from opsd.daemon.planner import deadline_of
 from opsd.pipelines.tropopause.spec import identify
 
 DISK = "FY4A-_AGRI--_N_DISK_1047E_L1-_FDI-_MULT_NOM_20200701000000_20200701001459_4000M_V0001.HDF"
@@ -55,6 +56,7 @@ def test_the_half_hour_sector_can_be_asked_for():
     granule = starting("20200630233000", settings)
     assert (granule.slot, granule.fallback) == (datetime(2020, 6, 30, 23, tzinfo=UTC), False)
     assert identify(DISK, settings) is None
+    assert deadline_of(granule.slot, settings) == datetime(2020, 7, 1, tzinfo=UTC)
 
 
 def test_a_real_sites_hours_each_get_their_nearest_scan(real_data):
