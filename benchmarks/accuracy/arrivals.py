@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +18,7 @@ import h5py
 import numpy as np
 from structlog.testing import capture_logs
 
+from opsd.cli.console import print_table
 from opsd.config.site import load_config
 from opsd.daemon.engine import Engine
 from opsd.daemon.site import Clock, Site
@@ -85,7 +86,7 @@ def expected(arrivals):
 
 
 def replay(arrivals, folder):
-    """What `expected` gives, taken from the store and the log. The daemon polls at each arrival and deadline."""
+    """As `expected`, but from the store and the log. The daemon polls at each arrival and deadline."""
     for name in ("in", "state"):
         (folder / name).mkdir()
     (folder / "opsd.toml").write_text(CONFIG)
@@ -143,17 +144,18 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         scans, missing = replay(arrivals, Path(folder))
     wrong = [hour for hour in scans.keys() | right_scans.keys() if scans.get(hour) != right_scans.get(hour)]
-    print(f"{len(arrivals)} arrivals in {len(span(arrivals))} hours")
-    print(
-        f"{len(scans)} hours published; {sum(taken[-1] != hour for hour, taken in scans.items())} from another scan"
-    )
-    print(f"hours by their number of revisions: {dict(Counter(map(len, scans.values())))}")
-    print(
-        f"{len(missing)} reported missing, of which {len(missing & scans.keys())} were filled by a late file"
-    )
-    print(
-        f"hours with a wrong scan or revision: {len(wrong)}; wrongly reported or not: {len(missing ^ right_missing)}"
-    )
+    counts = {
+        "arrivals": len(arrivals),
+        "hours": len(span(arrivals)),
+        "published": len(scans),
+        "published from a stand-in": sum(taken[-1] != hour for hour, taken in scans.items()),
+        "revised": sum(len(taken) > 1 for taken in scans.values()),
+        "reported missing": len(missing),
+        "reported missing, then filled": len(missing & scans.keys()),
+        "with a wrong scan or revision": len(wrong),
+        "wrongly reported missing, or not reported": len(missing ^ right_missing),
+    }
+    print_table(["", "count"], counts.items())
 
 
 if __name__ == "__main__":

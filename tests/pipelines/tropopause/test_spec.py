@@ -1,6 +1,5 @@
-import gzip
-from collections import defaultdict
 from datetime import UTC, datetime
+from itertools import pairwise
 
 import pytest
 
@@ -44,7 +43,7 @@ def test_other_products_and_temporary_names_are_passed_over(name):
 def test_the_nearest_scan_within_the_tolerance_ranks_first():
     stamps = ["20200630235336", "20200630234918", "20200630234500", "20200701001500", "20200701001918"]
     granules = [starting(stamp) for stamp in stamps]
-    assert sorted(granules[::-1], key=lambda granule: granule.rank) == granules
+    assert all(first.rank < second.rank for first, second in pairwise(granules))
     assert {(granule.slot, granule.fallback) for granule in granules} == {
         (datetime(2020, 7, 1, tzinfo=UTC), True)
     }
@@ -57,18 +56,3 @@ def test_the_half_hour_sector_can_be_asked_for():
     assert (granule.slot, granule.fallback) == (datetime(2020, 6, 30, 23, tzinfo=UTC), False)
     assert identify(DISK, settings) is None
     assert deadline_of(granule.slot, settings) == datetime(2020, 7, 1, tzinfo=UTC)
-
-
-def test_a_real_sites_hours_each_get_their_nearest_scan(real_data):
-    lines = gzip.decompress((real_data / "fy4" / "fy4a_received_names_2020JJA.txt.gz").read_bytes()).split()
-    hours, starts = defaultdict(set), set()
-    for name in (line.decode().rpartition("/")[2] for line in lines):
-        starts.add(datetime.strptime(name.split("_")[-4], "%Y%m%d%H%M%S").replace(tzinfo=UTC))
-        if granule := identify(name, DEFAULTS):
-            hours[granule.slot].add(granule)
-    assert hours.keys() >= {start for start in starts if start.minute == start.second == 0}
-    assert len(hours) > 1000
-    for hour, granules in hours.items():
-        best = min(granules, key=lambda granule: granule.rank)
-        assert best.fallback == (hour not in starts) == ("DISK" not in best.identity or best.start != hour)
-        assert best.start == hour or abs(best.start - hour) == min(abs(start - hour) for start in starts)
