@@ -8,6 +8,7 @@ import typer
 
 from opsd import __version__
 from opsd.cli import control, daemon, files, models, reports, simulate, training, trends
+from opsd.cli.caches import writable_caches
 from opsd.cli.console import printable
 from opsd.errors import OpsdError, UsageError
 
@@ -35,7 +36,8 @@ def opsd(
 
 def main() -> None:
     try:
-        app(prog_name="opsd")
+        with writable_caches():
+            app(prog_name="opsd")
     except OpsdError as error:
         _fail(str(error), 2 if isinstance(error, UsageError) else 1)
     except OSError as error:
