@@ -45,5 +45,5 @@ def _outline() -> NDArray[np.float64]:
     smooth = gaussian_filter(elevation, 2)
     # Low ground all round closes the line where the Plateau meets the edge of the map.
     smooth[[0, -1]] = smooth[:, [0, -1]] = 0
-    lines: list[Any] = contour_generator(lon, lat, smooth).lines(OUTLINE_METRES)
+    lines: Any = contour_generator(lon, lat, smooth).lines(OUTLINE_METRES)
     return max(lines, key=len)
