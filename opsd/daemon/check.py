@@ -2,22 +2,21 @@
 
 import os
 import shutil
-import socket
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
-from datetime import datetime
 from functools import partial
 from typing import Any, Literal
 
 from opsd.config.secrets import fill_secrets
 from opsd.daemon import delivery
 from opsd.daemon.backfill import chooser
+from opsd.daemon.http import bind
 from opsd.daemon.polling import Feed, feeds_of
 from opsd.daemon.site import Series, Site, name_of
-from opsd.errors import OpsdError
+from opsd.errors import BadInputError, OpsdError
 from opsd.ledger.lock import daemon_is_running
+from opsd.lifecycle.candidates import check_options
 from opsd.pipelines import Pipeline, steps
 from opsd.pipelines.recipes import no_model_advice
 from opsd.pipelines.selection import Offer
@@ -26,9 +25,13 @@ from opsd.registry.bundle import Bundle
 from opsd.registry.registry import bundled
 from opsd.storage.sources import Entry, Source, local_copy
 from opsd.storage.store import open_store
-from opsd.times import format_time
+from opsd.times import HOUR, floor_month, format_time
 
 LOW_DISK_BYTES = 2e9
+# The newest file of a kind may still be arriving.
+FILES_TRIED = 3
+PARTIAL_COVERAGE = 0.9
+Found = list[tuple[Feed, Entry]]
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,9 @@ def check(site: Site) -> Iterator[Finding]:
     for subject, trial in (("state_dir", _state_dir), ("listen", _listen), ("store", _store)):
         yield _tried(subject, partial(trial, site))
     if site.config.webhook:
-        yield _tried(
-            "webhook", lambda: fill_secrets(site.config.webhook or "") and "is set; it was not called"
-        )
+        yield _tried("webhook", partial(_webhook, site.config.webhook))
+    for pipeline, options in site.config.training.options.items():
+        yield _tried(f"training.options.{pipeline}", partial(_training_options, pipeline, options))
     for pipeline in dict.fromkeys(pipeline for pipeline, _ in site.config.series()):
         yield from (
             _tried(f"model {bundle.id}", partial(_load, bundle)) for bundle in _models(site, pipeline)
@@ -55,11 +58,22 @@ def check(site: Site) -> Iterator[Finding]:
         yield from _series(site, series)
 
 
+class _DoubtError(OpsdError):
+    """The daemon would run, but not as well as its operator may expect."""
+
+
 def _tried(subject: str, trial: Callable[[], str]) -> Finding:
+    """Whatever goes wrong is a finding, and the other trials go on."""
     try:
         return Finding("ok", subject, trial())
-    except (OpsdError, OSError) as error:
-        return Finding("error", subject, str(error))
+    except _DoubtError as doubt:
+        return Finding("warning", subject, str(doubt))
+    except Exception as error:
+        return Finding("error", subject, _cause(error))
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, OpsdError | OSError) else f"{type(error).__name__}: {error}"
 
 
 def _state_dir(site: Site) -> str:
@@ -76,10 +90,18 @@ def _state_dir(site: Site) -> str:
 def _listen(site: Site) -> str:
     if daemon_is_running(site.config.state_dir):
         return "the daemon is running"
-    host, _, port = site.config.listen.rpartition(":")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with closing(socket.create_server((host.strip("[]"), int(port)), family=family)):
+    with bind(site.config.listen):
         return f"{site.config.listen} is free"
+
+
+def _webhook(url: str) -> str:
+    fill_secrets(url)
+    return "is set; it was not called"
+
+
+def _training_options(pipeline: str, options: dict[str, Any]) -> str:
+    check_options(Pipeline(pipeline), options)
+    return "are valid"
 
 
 def _store(site: Site) -> str:
@@ -111,12 +133,12 @@ def _load(bundle: Bundle) -> str:
 
 def _series(site: Site, series: Series) -> Iterator[Finding]:
     name, settings = name_of(series), site.config.settings(*series)
-    found: list[tuple[Feed, datetime, Entry]] = []
+    found: Found = []
 
     def list_feed(feed: Feed) -> str:
         # Each hour that a web source is asked for costs quota.
         listing = feed.list(site.open_hours()[: 3 if feed.location.is_web else None])
-        found.extend((feed, slot.slot, entry) for slot, entry in listing)
+        found.extend((feed, entry) for _, entry in listing)
         return (
             f"{feed.location.label} offers {len(listing)} files{' for open hours' if feed.is_hourly else ''}"
         )
@@ -128,59 +150,74 @@ def _series(site: Site, series: Series) -> Iterator[Finding]:
     for location in settings.references:
         yield _tried(f"{name} references", partial(list_references, Source(location, site.downloads)))
     spec = Pipeline(series[0]).spec
-    if not found:
-        yield Finding("warning", name, "no source offers a file now, so no input could be tried")
+    if not settings.sources:
+        yield Finding("error", name, "it has no sources; add `sources = [...]` to its table")
     elif isinstance(spec, HourlySpec):
         yield from _granules(site, spec, settings, found)
     else:
-        feed, _, entry = max(found, key=lambda item: item[2].modified)
-        yield _station_file(name, settings, feed, entry)
+        yield _tried(name, partial(_station_file, settings, found))
 
 
-def _granules(
-    site: Site, spec: HourlySpec, settings: Any, found: list[tuple[Feed, datetime, Entry]]
-) -> Iterator[Finding]:
-    """Read the newest file of each kind, and see whether a model would serve them."""
-    pipeline, parts = Pipeline(spec.name), {}
+def _granules(site: Site, spec: HourlySpec, settings: Any, found: Found) -> Iterator[Finding]:
+    """Read a recent file of each kind, and see whether a model would serve them."""
+    pipeline, parts = Pipeline(spec.name), dict[str, steps.Part]()
     offers = [
         Offer(entry, granule, feed.position)
-        for feed, _, entry in found
+        for feed, entry in found
         if (granule := spec.identify(entry.name, settings))
     ]
     offers.sort(key=lambda offer: (-offer.granule.slot.timestamp(), offer.order))
-    for kind in spec.kinds:
-        subject, offer = f"{spec.name} {kind}", next((o for o in offers if o.granule.kind == kind), None)
-        if offer is None:
-            outcome = "nothing can be published" if kind in spec.required else "products will be degraded"
-            yield Finding(
-                "error" if kind in spec.required else "warning", subject, f"no source offers it; {outcome}"
-            )
-            continue
-        try:
-            with local_copy(offer.entry, settings.sources[offer.source]) as path:
-                parts[kind] = steps.read_part(pipeline, path, offer, settings, site.config.simulated)
-        except (OpsdError, OSError) as error:
-            yield Finding("error", subject, f"{offer.entry.url}: {error}")
-        else:
+    if not offers:
+        lack = f"no source offers {', '.join(spec.kinds)} for the last {site.config.catch_up_hours} hours"
+        yield Finding("warning", spec.name, f"{lack}, so no input could be tried")
+        return
+
+    def read(kind: str) -> str:
+        refusals = []
+        for offer in [offer for offer in offers if offer.granule.kind == kind][:FILES_TRIED]:
+            try:
+                with local_copy(offer.entry, settings.sources[offer.source]) as path:
+                    parts[kind] = steps.read_part(pipeline, path, offer, settings, site.config.simulated)
+            except Exception as error:
+                refusals.append(f"{offer.entry.url}: {_cause(error)}")
+                continue
             share = parts[kind][0].coverage
-            yield Finding(
-                "ok", subject, f"the file of {format_time(offer.granule.slot)} covers {share:.0%} of the grid"
-            )
-    if parts:
+            cover = f"the file of {format_time(offer.granule.slot)} covers {share:.0%} of the grid"
+            if refusals or share < PARTIAL_COVERAGE:
+                raise _DoubtError("; but ".join([cover, *refusals[:1]]))
+            return cover
+        if refusals:
+            raise OpsdError(refusals[0])
+        if kind in spec.required:
+            raise OpsdError("no source offers it; nothing can be published")
+        raise _DoubtError("no source offers it; products will be degraded")
+
+    def choose_model() -> str:
         traits = steps.traits_of(steps.make_scene(pipeline, parts, None, offers[0].granule.slot, settings))
-        if chooser(_models(site, spec.name))(traits) is None:
-            yield Finding("warning", f"{spec.name} model", no_model_advice(spec.name, traits))
+        if bundle := chooser(_models(site, spec.name))(traits):
+            return f"{bundle.id} would serve this input"
+        raise _DoubtError(no_model_advice(spec.name, traits))
+
+    yield from (_tried(f"{spec.name} {kind}", partial(read, kind)) for kind in spec.kinds)
+    if parts:
+        yield _tried(f"{spec.name} model", choose_model)
 
 
-def _station_file(name: str, settings: Any, feed: Feed, entry: Entry) -> Finding:
+def _station_file(settings: Any, found: Found) -> str:
+    """Read the newest file as far as hourly values, which is where a wrong column or unit shows."""
+    if not found:
+        raise _DoubtError("no source offers a file now, so no input could be tried")
+    feed, entry = max(found, key=lambda item: item[1].modified)
+    prepare = Pipeline("stations").station_prepare
     try:
         with local_copy(entry, feed.location) as path:
-            read = Pipeline("stations").station_prepare.ingest(path, entry.url, {}, {}, settings)
-    except (OpsdError, OSError) as error:
-        return Finding("error", name, f"{entry.url}: {error}")
-    newest = format_time(read.newest_observation) if read.newest_observation else "no observation"
-    return Finding(
-        "warning" if read.notes else "ok",
-        name,
-        "; ".join([f"{entry.name} reads, up to {newest}", *read.notes]),
-    )
+            read = prepare.ingest(path, entry.url, {}, {}, settings)
+        if not read.newest_observation:
+            raise _DoubtError("; ".join([f"{entry.name} holds no observation", *read.notes]))
+        prepare.month_scene(floor_month(read.newest_observation - HOUR), read.scenes, settings)
+    except BadInputError as error:
+        raise OpsdError(f"{entry.url}: {error}") from None
+    message = f"{entry.name} reads, up to {format_time(read.newest_observation)}"
+    if read.notes:
+        raise _DoubtError("; ".join([message, *read.notes]))
+    return message

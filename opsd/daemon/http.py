@@ -5,53 +5,56 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from socketserver import TCPServer
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
 from typing import Any
 
 import structlog
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from opsd.daemon import metrics, page
+from opsd.daemon import metrics, page, pictures
 from opsd.daemon.engine import Engine
-from opsd.daemon.pictures import picture_path
 from opsd.daemon.site import Site
 from opsd.errors import UsageError
 from opsd.pipelines import NAMES
 
 log = structlog.get_logger()
 _TEXT = "text/plain; charset=utf-8"
-_POLICY = "default-src 'none'; img-src 'self'; style-src 'unsafe-inline'"
+_POLICY = "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'"
 # Asked with whether readiness is meant, it gives what is wrong, or None.
 Ailment = Callable[[bool], str | None]
+
+
+def bind(listen: str) -> socket.socket:
+    host, _, port = listen.rpartition(":")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), int(port)), family=family)
+    except (OSError, OverflowError) as error:
+        raise UsageError(f"cannot listen on {listen}: {error}; change `listen`") from None
 
 
 @contextmanager
 def listening(engine: Engine, ailment: Ailment) -> Iterator[str]:
     """Serve for as long as the block lasts, and give the address."""
     listen = engine.site.config.listen
-    host, _, port = listen.rpartition(":")
-    try:
-        server = _Server(host.strip("[]"), int(port), engine, ailment)
-    except (OSError, OverflowError) as error:
-        raise UsageError(f"cannot listen on {listen}: {error}; change `listen`") from None
-    with server:
+    with _Server(bind(listen), engine, ailment) as server:
         threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
         try:
-            yield f"{host}:{server.server_address[1]}"
+            yield f"{listen.rpartition(':')[0]}:{server.socket.getsockname()[1]}"
         finally:
             server.shutdown()
 
 
-class _Server(ThreadingHTTPServer):
-    def __init__(self, host: str, port: int, engine: Engine, ailment: Ailment) -> None:
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self._engine, self._ailment = engine, ailment
-        super().__init__((host, port), _Handler)
+class _Server(ThreadingTCPServer):
+    """Not HTTPServer, which looks the host's name up and can hang where there is no DNS."""
 
-    def server_bind(self) -> None:
-        # HTTPServer's own looks the host's name up, which can hang where there is no DNS.
-        TCPServer.server_bind(self)
+    daemon_threads = True
+
+    def __init__(self, bound: socket.socket, engine: Engine, ailment: Ailment) -> None:
+        super().__init__(bound.getsockname(), _Handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket, self._engine, self._ailment = bound, engine, ailment
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A client that went away is no event."""
@@ -65,19 +68,22 @@ class _Server(ThreadingHTTPServer):
                 _TEXT,
                 f"{trouble or 'ok'}\n".encode(),
             )
-        if path in ("/", "/metrics"):
-            with Site.open(running.config, running.clock) as site:
-                if path == "/":
-                    return HTTPStatus.OK, "text/html; charset=utf-8", page.render(site).encode()
+        with Site.open(running.config, running.clock) as site:
+            if path == "/":
+                return (
+                    HTTPStatus.OK,
+                    "text/html; charset=utf-8",
+                    page.render(site, self._engine.disk_error).encode(),
+                )
+            if path == "/metrics":
                 return (
                     HTTPStatus.OK,
                     CONTENT_TYPE_PLAIN_0_0_4,
                     metrics.render(site, not self._engine.disk_error),
                 )
-        for name in NAMES:
-            picture = picture_path(running.config.state_dir, name)
-            if path == f"/pictures/{name}.png" and picture.exists():
-                return HTTPStatus.OK, "image/png", picture.read_bytes()
+            for name in NAMES:
+                if path == f"/pictures/{name}.png" and pictures.shown(site, name):
+                    return HTTPStatus.OK, "image/png", pictures.path_of(site, name).read_bytes()
         return HTTPStatus.NOT_FOUND, _TEXT, b"not found\n"
 
 

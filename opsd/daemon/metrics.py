@@ -12,11 +12,13 @@ from prometheus_client.utils import floatToGoString
 
 from opsd.daemon import learning, views
 from opsd.daemon.jobs import Result
+from opsd.daemon.planner import deadline_of
 from opsd.daemon.site import Site
 from opsd.daemon.views import View
 from opsd.errors import Refusal
 from opsd.ledger import counters
 from opsd.ledger.slots import WHERE_RANGE, State
+from opsd.pipelines import Pipeline
 from opsd.times import HOUR
 
 _STAGES = ("read", "prepare", "infer", "write")
@@ -68,6 +70,7 @@ class _Collector(Collector):
         yield _gauge("build_info", "The running release.", ["version"], [(status["version"], 1)])
         plain = {
             "last_poll_timestamp_seconds": ("When the sources were last polled.", daemon["last_poll"] or 0),
+            "poll_interval_seconds": ("The configured time between polls.", self._site.config.poll_seconds),
             "free_disk_bytes": ("Free space for the state folder.", daemon["free_bytes"]),
             "state_writable": ("0 while the state folder cannot be written.", self._state_writable),
             "configuration_refused": ("1 if the last reload was refused.", bool(daemon["reload_error"])),
@@ -83,24 +86,30 @@ class _Collector(Collector):
             yield _gauge(name, meaning, [], [(value,)])
 
     def _products(self) -> Iterator[Metric]:
-        pipelines, site = self._pipelines.items(), self._site
+        pipelines, site, now = self._pipelines.items(), self._site, self._site.clock.now()
         for name, (meaning, read) in _PER_PIPELINE.items():
             yield _gauge(
                 name, meaning, ["pipeline"], ((pipeline, read(view)) for pipeline, view in pipelines)
             )
-        month = site.clock.now().month
-        seasons = (
-            (name, name == "stations" or month in site.config.settings(name).months) for name, _ in pipelines
-        )
+        hourly = {name: site.config.settings(name) for name, view in pipelines if not view["stations"]}
+        seasons = ((name, now.month in settings.months) for name, settings in hourly.items())
         yield _gauge("in_season", "0 outside the configured months.", ["pipeline"], seasons)
+        deadlines = (
+            (name, (deadline_of(now, settings) - now).total_seconds()) for name, settings in hourly.items()
+        )
+        yield _gauge("deadline_seconds", "How long after its hour a product is due.", ["pipeline"], deadlines)
         by_state = (
             (name, state, count) for name, view in pipelines for state, count in view["slots"].items()
         )
         yield _gauge("slots", "Slots by state, over all history.", ["pipeline", "state"], by_state)
-        recent = (row for name, _ in pipelines if name != "stations" for row in self._recent(name))
+        recent = (row for name in hourly for row in self._recent(name))
         yield _gauge("recent_slots", "Slots of the last six hours by state.", ["pipeline", "state"], recent)
-        lacking = ((name, _lacks_model(view)) for name, view in pipelines)
-        yield _gauge("model_missing", "1 if the newest scene had no valid model.", ["pipeline"], lacking)
+        lacking = (
+            (name, str(Pipeline(name).spec.needs_model).lower(), lacks_model(view))
+            for name, view in pipelines
+        )
+        meaning = "1 if the newest scene had no valid model. Where one is required, nothing is published."
+        yield _gauge("model_missing", meaning, ["pipeline", "required"], lacking)
         models = (
             (name, m["id"], str(m["overridden"]).lower(), 1)
             for name, view in pipelines
@@ -110,12 +119,14 @@ class _Collector(Collector):
 
     def _inputs(self) -> Iterator[Metric]:
         sources = [(name, s) for name, view in self._pipelines.items() for s in view["sources"]]
-        labels = ["pipeline", "station", "source"]
-        answering = ((name, s["station"], s["position"], not s["error"]) for name, s in sources)
+        labels = ["pipeline", "station", "source", "url"]
+        answering = ((name, s["station"], s["position"], s["url"], not s["error"]) for name, s in sources)
         yield _gauge("source_up", "0 while a source cannot be listed.", labels, answering)
-        arrivals = ((name, s["position"], s["last_input"] or 0) for name, s in sources if not s["station"])
+        arrivals = (
+            (name, s["position"], s["url"], s["last_input"] or 0) for name, s in sources if not s["station"]
+        )
         meaning = "When a satellite source last offered a new file for an open hour; 0 if never."
-        yield _gauge("source_last_input_timestamp_seconds", meaning, ["pipeline", "source"], arrivals)
+        yield _gauge("source_last_input_timestamp_seconds", meaning, ["pipeline", "source", "url"], arrivals)
         stations = self._pipelines.get("stations", {}).get("stations", {})
         observed = ((name, station["last_observation"] or 0) for name, station in stations.items())
         meaning = "The time of a station's last observation; 0 if there is none."
@@ -192,7 +203,7 @@ def _newest_time(view: View) -> datetime | None:
     return max(filter(None, published), default=None)
 
 
-def _lacks_model(view: View) -> bool:
+def lacks_model(view: View) -> bool:
     newest = view["newest"]
     waiting = [slot["slot"] for slot in view["problems"] if slot["state"] == State.NO_MODEL]
     if waiting and (newest is None or waiting[0] >= newest["slot"]):

@@ -8,16 +8,27 @@ import structlog
 from opsd.daemon.jobs import Job, Outcome, Task
 from opsd.daemon.site import Site
 from opsd.ledger import slots
+from opsd.ledger.slots import SlotId
 from opsd.pipelines import NAMES
 from opsd.storage.atomic import write_atomically
+from opsd.times import format_time, parse_time
 
 log = structlog.get_logger()
 # Two hundred stations must not mean two hundred pictures an hour.
 PAUSE_SECONDS = 60
 
 
-def picture_path(state_dir: Path, pipeline: str) -> Path:
-    return state_dir / "pictures" / f"{pipeline}.png"
+def path_of(site: Site, pipeline: str) -> Path:
+    return site.config.state_dir / "pictures" / f"{pipeline}.png"
+
+
+def shown(site: Site, pipeline: str) -> SlotId | None:
+    """The slot that the picture is of. None once that product has been withdrawn or replaced."""
+    drawn = site.ledger.fact(f"picture/{pipeline}")
+    if not (drawn and path_of(site, pipeline).exists()):
+        return None
+    slot = slots.get(site.ledger, SlotId(pipeline, drawn["station"], parse_time(drawn["slot"])))
+    return slot.id if slot.product and slot.product.sha256 == drawn["sha256"] else None
 
 
 class Pictures:
@@ -27,35 +38,25 @@ class Pictures:
 
     def next_job(self) -> Job | None:
         site = self._site
-        for pipeline in NAMES:
+        for pipeline in (name for name in NAMES if time.monotonic() >= self._not_before[name]):
             series = pipeline, site.ledger.fact(f"latest/{pipeline}") or ""
             newest = slots.newest_product(site.ledger, series)
-            drawn = site.ledger.fact(f"picture/{pipeline}")
-            current = newest.product.sha256 if newest and newest.product else None
-            if (
-                drawn
-                and drawn != current
-                and (newest is None or slots.tallies(site.ledger, pipeline)["withdrawn"])
-            ):
-                # The picture may be of a product that has been withdrawn.
-                picture_path(site.config.state_dir, pipeline).unlink(missing_ok=True)
-                site.ledger.set_fact(f"picture/{pipeline}", None)
             if (
                 newest
-                and current != drawn
+                and newest.product
+                and newest.id != shown(site, pipeline)
                 and series in site.config.series()
-                and time.monotonic() >= self._not_before[pipeline]
             ):
                 self._not_before[pipeline] = time.monotonic() + PAUSE_SECONDS
-                settings = site.config.settings(*series)
-                return Job(
-                    Task.PICTURE, newest.id, settings, site.config.store_location, None, current=current
-                )
+                settings, store = site.config.settings(*series), site.config.store_location
+                return Job(Task.PICTURE, newest.id, settings, store, None, current=newest.product.sha256)
         return None
 
     def keep(self, job: Job, outcome: Outcome) -> None:
+        pipeline, station, slot = job.slot
         if outcome.picture is None:
-            log.warning("picture_failed", pipeline=job.slot.pipeline, cause=outcome.note)
+            log.warning("picture_failed", pipeline=pipeline, cause=outcome.note, exception=outcome.traceback)
             return
-        write_atomically(picture_path(self._site.config.state_dir, job.slot.pipeline), outcome.picture)
-        self._site.ledger.set_fact(f"picture/{job.slot.pipeline}", job.current)
+        write_atomically(path_of(self._site, pipeline), outcome.picture)
+        drawn = {"station": station, "slot": format_time(slot), "sha256": job.current}
+        self._site.ledger.set_fact(f"picture/{pipeline}", drawn)
