@@ -1,4 +1,7 @@
-"""Rebuild models/stations from the nine public stations in $OPSD_TEST_DATA."""
+"""Rebuild models/stations from the nine public stations in $OPSD_TEST_DATA.
+
+`python -m scripts.build_stations_model [OUT [WORK]]`. WORK keeps the artificial gaps for another run.
+"""
 
 import sys
 import tempfile
@@ -6,11 +9,11 @@ from pathlib import Path
 
 from opsd.config.stations import StationSettings
 from opsd.lifecycle.runs import train_bundle
-from opsd.pipelines.learning import Job
+from opsd.pipelines.learning import Job, Sample
 from scripts.station_corpus import SITES, month_samples, read_station
 
 BUNDLE = Path(__file__).parents[1] / "models" / "stations"
-PRETRAINING = {"start": "nothing", "gaps": 10_000, "validation_gaps": 2_500, "epochs": 4, "width": 128}
+PRETRAINING = {"start": "nothing", "gaps": 10_000, "validation_gaps": 2_000, "epochs": 4, "width": 128}
 # A scene carries its own position, so only the defaults of these settings are used.
 SETTINGS = StationSettings(name="any", latitude=0, longitude=0, elevation=0, utc_offset="+00:00")
 CREDIT = """\
@@ -26,15 +29,22 @@ CREDIT = """\
 - UK-AMo: M. Coyle, UK Centre for Ecology & Hydrology, from the MIT-licensed metamet package."""
 
 
-def main(out: Path = BUNDLE) -> None:
-    samples = [sample for name in SITES for sample in month_samples(read_station(name))]
-    with tempfile.TemporaryDirectory() as work:
+def pretraining_months(site: str) -> list[Sample]:
+    """Without the benchmark's earlier test years and the demo's months. The split holds out 2024."""
+    unseen = (2012, 2017, 2018) if site == "US-Tw3" else (2012, 2017)
+    return [sample for sample in month_samples(read_station(site)) if sample.slot.year not in unseen]
+
+
+def main(out: Path = BUNDLE, work: Path | None = None) -> None:
+    samples = [sample for site in SITES for sample in pretraining_months(site)]
+    with tempfile.TemporaryDirectory() as scratch:
         trained = train_bundle(
             "stations",
             samples,
             out,
-            Job(SETTINGS, Path(work), options=PRETRAINING),
-            data=f"Measured hours of {', '.join(SITES)}.",
+            Job(SETTINGS, work or Path(scratch), options=PRETRAINING),
+            data=f"Real, measured hours of {', '.join(SITES)}. A sample is a station's month. "
+            "The years 2012 and 2017, and US-Tw3's 2018, are left out so that they can test it.",
             rebuild="OMP_NUM_THREADS=1 python -m scripts.build_stations_model",
             credit=CREDIT,
         )

@@ -23,7 +23,7 @@ from opsd.pipelines.stations.history import month_hours
 from opsd.pipelines.stations.record import Gap, Record, mean_diurnal_course, straight_line
 from opsd.pipelines.stations.variables import TARGETS
 from opsd.registry.bundle import MANIFEST, Manifest, Validity, open_bundle, seal_bundle
-from scripts.build_stations_model import PRETRAINING, SETTINGS
+from scripts.build_stations_model import PRETRAINING, SETTINGS, pretraining_months
 from scripts.station_corpus import SITES, month_samples, read_station
 
 GAPS = {1: 2000, 6: 600, 24: 300, 168: 100}
@@ -49,13 +49,20 @@ RUNS = (
     "unseen:Tucson", "unseen:BellaVista",
 )  # fmt: skip
 CELL = ["variable", "outage", "length"]
-station = cache(read_station)
 
 
-def training_months(site):
-    before = TEST_YEARS.get(site, 9999)
-    months = month_samples(station(site))
-    return [m for m in months if m.slot.year < before and m.slot.year not in TEST_YEARS.values()]
+@cache
+def station(site):
+    # LGBM+ was given no temperature at US-ARM, so no model here gets the sonic one.
+    return read_station(site).drop_vars(["Ta"] if site == "US-ARM" else [])
+
+
+def pretraining_without(site):
+    """The bundled model's training and validation months, less those of a site and its neighbour."""
+    months = {name: pretraining_months(name) for name in SITES}
+    split = train.split([month for own in months.values() for month in own])
+    excluded = {*months[site], *months.get(NEIGHBOURS.get(site), ())}
+    return [[month for month in part if month not in excluded] for part in (split.train, split.validation)]
 
 
 def model(folder, method, site):
@@ -63,16 +70,17 @@ def model(folder, method, site):
     out = folder / f"{method}-{site}"
     if (out / MANIFEST).exists():
         return open_bundle(out)
-    sites, options = (
-        [site],
-        {"kind": "transformer-cnn", "steps": PAPER_STEPS.get(site), "validation_gaps": 1000},
-    )
     if method == "unseen":
-        sites, options = [name for name in SITES if name not in (site, NEIGHBOURS.get(site))], PRETRAINING
-    elif method == "fitted":
-        options = {"start": str(model(folder, "unseen", "US-Tw3").path)}
-    parts = [train.set_aside(training_months(name)) for name in sites]
-    training, validation = ([month for part in parts for month in part[k]] for k in (0, 1))
+        (training, validation), options = pretraining_without(site), PRETRAINING
+    else:
+        earlier = [month for month in month_samples(station(site)) if month.slot.year < TEST_YEARS[site]]
+        training, validation = train.set_aside(earlier)
+        if method == "paper":
+            options = {"kind": "transformer-cnn", "steps": PAPER_STEPS[site], "validation_gaps": 500}
+        else:
+            options = {"start": str(model(folder, "unseen", "US-Tw3").path)}
+    if seen := {month.slot.year for month in [*training, *validation]} & set(TEST_YEARS.values()):
+        raise ValueError(f"{method}:{site} would be trained on the test year {min(seen)}")
     out.mkdir(parents=True, exist_ok=True)
     start = time.process_time()
     fitted = train.fit(training, validation, out, Job(SETTINGS, folder / "work", options=options))
@@ -105,7 +113,7 @@ def score(filler, site):
     record, year = Record.from_scene(station(site)), TEST_YEARS[site]
     first, last = (month_hours(record, datetime(y, 1, 1, tzinfo=UTC)).start for y in (year, year + 1))
     for target, name in enumerate(TARGETS):
-        if name not in station(site) or (site, name) == ("US-ARM", "Ta"):
+        if name not in station(site):
             continue
         for length, count in GAPS.items():
             starts = np.random.default_rng([target, length]).integers(
@@ -128,7 +136,7 @@ def results(folder, run):
     file = folder / f"{method}-{site}.json"
     if not file.exists():
         file.write_text(json.dumps(list(score(load_filler(model(folder, method, site)), site))))
-    return pd.DataFrame(json.loads(file.read_text())).set_index(CELL)
+    return pd.DataFrame(json.loads(file.read_text())).set_index(CELL).sort_index()
 
 
 def summary(ratios):

@@ -162,7 +162,7 @@ def describe(window: Record, gap: Gap, hours: Indices) -> Features:
     clock = np.arange(len(values)) % 24
     unrest = np.bincount(clock, around.weights * changes.residual**2, 24)
     unrest = np.sqrt((unrest + 1e-9) / (unrest.mean() + 1e-9))
-    hour_angle, season = (angle[hours] for angle in window.solar_angles())
+    hour_angle, season = around.hour_angle[hours], around.season[hours]
     hemisphere = np.copysign(1, window.latitude)
     hourly = [
         *(np.log(fit.sigma / spread) for fit in fits),

@@ -22,12 +22,12 @@ _SIZES = {
 }  # fmt: skip
 RESOLUTION, USUAL, SPREAD = np.array([_SIZES[name] for name in CHANNELS]).T
 _DIRECTION, _RAIN = NAMES.index("WD"), NAMES.index("Prec")
-_TERMS = 7
+_TERMS = 12
 _BEND = np.roll(np.eye(24), 1, 0) - 2 * np.eye(24) + np.roll(np.eye(24), -1, 0)
 _ROUGHNESS = _BEND.T @ _BEND
 _FADE_HOURS = 700
 # The persistence of the errors and the ridge penalty, for the fit to levels and the fit to changes.
-_FITS = ((0.7, 0.6), (0.97, 0.2))
+_FITS = ((0.75, 1.8), (0.96, 0.6))
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Surroundings:
     weights: Floats
     # The sine of the sun's elevation; negative at night.
     sun: Floats
+    hour_angle: Floats
+    season: Floats
 
 
 @numba.njit(cache=True)
@@ -111,24 +113,46 @@ def surroundings(window: Record, gap: Gap) -> Surroundings:
     hour_angle, season = window.solar_angles()
     latitude, declination = np.radians(window.latitude), -0.409 * np.cos(season)
     sun = np.sin(latitude) * np.sin(declination) + np.cos(latitude) * np.cos(declination) * np.cos(hour_angle)
-    return Surroundings(channels, course, anomaly, np.array(spread), weights, sun)
+    return Surroundings(channels, course, anomaly, np.array(spread), weights, sun, hour_angle, season)
 
 
 @numba.njit(cache=True, fastmath=True)
-def _expand(anomaly: Floats, daylight: Floats, terms: Floats) -> None:
-    """A driver now, an hour either side, by day, and as the ground and the air remember it."""
-    hours, day, days = 0.0, 0.0, 0.0
+def _expand(anomaly: Floats, cycle: Floats, clock: Floats, terms: Floats) -> None:
+    """One driver's regression terms. `cycle` is its daily course about the mean, in the anomaly's units."""
+    last, size = len(anomaly) - 1, np.sqrt(1 + cycle.var())
+    hours, day, days, next_hours, next_day = 0.0, 0.0, 0.0, 0.0, 0.0
     for t in range(len(anomaly)):
-        hours += (anomaly[t] - hours) / 4
-        day += (anomaly[t] - day) / 20
-        days += (anomaly[t] - days) / 100
         terms[0, t] = anomaly[t]
         terms[1, t] = 0.5 * anomaly[max(t - 1, 0)]
-        terms[2, t] = 0.5 * anomaly[min(t + 1, len(anomaly) - 1)]
-        terms[3, t] = anomaly[t] * daylight[t]
-        terms[4, t] = hours
-        terms[5, t] = day
-        terms[6, t] = 0.5 * days
+        terms[2, t] = 0.5 * anomaly[min(t + 1, last)]
+        # The ground and the air remember their drivers.
+        hours += (anomaly[t] - hours) * (1 / 4)
+        day += (anomaly[t] - day) * (1 / 20)
+        days += (anomaly[t] - days) * (1 / 100)
+        terms[3, t], terms[4, t], terms[5, t] = hours, day, 0.5 * days
+        # And where the target is the cause, the driver's later hours tell of it.
+        next_hours += (anomaly[last - t] - next_hours) * (1 / 4)
+        next_day += (anomaly[last - t] - next_day) * (1 / 20)
+        terms[6, last - t], terms[7, last - t] = next_hours, next_day
+    # The response may bend, and it changes with the time of day.
+    for t in range(len(anomaly)):
+        terms[8, t] = abs(anomaly[t] + cycle[t % 24]) * (0.4 / size)
+    for k in range(len(clock)):
+        for t in range(len(anomaly)):
+            terms[9 + k, t] = anomaly[t] * clock[k, t]
+
+
+def _terms(around: Surroundings, used: Indices) -> Floats:
+    """The drivers' terms, then a constant, a drift, and a drift of the daily cycle."""
+    waves = 0.3 * np.array([np.sin(around.hour_angle), np.cos(around.hour_angle)])
+    clock = np.vstack([np.tanh(4 * around.sun) / 2, waves], dtype=np.float32)
+    terms = np.ones((len(used) * _TERMS + 4, len(around.sun)), np.float32)
+    terms[-3] = np.linspace(-1, 1, len(around.sun))
+    terms[-2:] = waves * terms[-3]
+    cycles = (around.course - around.course.mean(axis=1, keepdims=True)) / around.spread[:, None]
+    for k, channel in enumerate(used):
+        _expand(around.anomaly[channel], cycles[channel], clock, terms[k * _TERMS : (k + 1) * _TERMS])
+    return terms
 
 
 def drivers(around: Surroundings, gap: Gap) -> Indices:
@@ -139,11 +163,19 @@ def drivers(around: Surroundings, gap: Gap) -> Indices:
     return np.flatnonzero(enough & (2 * inside.sum(axis=1) > inside.any(axis=0).sum()))
 
 
+@numba.njit(cache=True, fastmath=True)
+def _whiten(rows: Floats, persistence: np.float32, roots: Floats, whitened: Floats) -> None:
+    for k in range(len(rows)):
+        for t in range(len(roots)):
+            whitened[k, t] = (rows[k, t + 1] - persistence * rows[k, t]) * roots[t]
+
+
 def _regress(terms: Floats, anomaly: Floats, weights: Floats, persistence: float, ridge: float) -> Floats:
     """Ridge regression whose errors keep the share `persistence` from one hour to the next."""
-    rows = np.vstack([terms, anomaly])
-    whitened = rows[:, 1:] - np.float32(persistence) * rows[:, :-1]
-    whitened *= np.sqrt(np.minimum(weights[1:], weights[:-1]), dtype=np.float32)
+    whitened = np.empty((len(terms) + 1, len(anomaly) - 1), np.float32)
+    roots = np.sqrt(np.minimum(weights[1:], weights[:-1]), dtype=np.float32)
+    _whiten(terms, np.float32(persistence), roots, whitened[:-1])
+    _whiten(anomaly[None], np.float32(persistence), roots, whitened[-1:])
     products = (whitened @ whitened.T).astype(float)
     penalty = ridge * np.eye(len(terms))
     return dposv(products[:-1, :-1] + penalty, products[:-1, -1])[1].astype(np.float32) @ terms
@@ -163,11 +195,7 @@ def estimates(around: Surroundings, target: int, used: Indices, hours: Indices) 
     alone = bridge(np.zeros_like(anomaly), around.weights)
     if not len(used):
         return [alone] * (1 + len(_FITS))
-    daylight = (np.tanh(4 * around.sun) / 2).astype(np.float32)
-    terms = np.ones((len(used) * _TERMS + 2, len(anomaly)), np.float32)
-    terms[-1] = np.linspace(-1, 1, len(anomaly))
-    for k, channel in enumerate(used):
-        _expand(around.anomaly[channel], daylight, terms[k * _TERMS : (k + 1) * _TERMS])
+    terms = _terms(around, used)
     weights = around.weights / (1 + 4 * np.isnan(around.channels[used]).sum(axis=0))
     explained = [_regress(terms, anomaly, weights, *fit) for fit in _FITS]
     centred = [x + np.average(anomaly - x, weights=weights) for x in explained]
