@@ -4,9 +4,12 @@ The rows are those of the US-Tw3 extract, repeated under new stamps, with some v
 """
 
 import io
+import signal
 import tempfile
 import time
 from contextlib import ExitStack, redirect_stderr
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,16 +20,17 @@ from benchmarks.harness import Result
 from opsd.config.site import load_config
 from opsd.daemon.engine import Engine
 from opsd.daemon.logs import configure_logging
-from opsd.daemon.service import run_once
+from opsd.daemon.service import serve
 from opsd.daemon.site import Site
+from opsd.formats.netcdf import from_bytes
 from opsd.ledger.lock import daemon_lock
-from opsd.pipelines.archive import Archive
-from opsd.times import floor_month
+from opsd.storage.keys import product_key
 
 EXTRACT = Path(opsd.__file__).parent / "simulate/data/US-Tw3_hourly.csv.gz"
+SITE = 'state_dir = "state"\nlisten = "127.0.0.1:0"\npoll_seconds = 5\n'
 PLACE = 'latitude = 38.1\nlongitude = -121.6\nelevation = 0\nutc_offset = "+00:00"\n'
 # In the middle of a month, a new hour also lies in the margin of the month before.
-LAST = pd.Timestamp("2025-01-15 12:00", tz="UTC")
+MONTH, LAST = datetime(2025, 1, 1, tzinfo=UTC), "2025-01-15 12:00"
 ROUNDS = 15
 
 
@@ -35,7 +39,7 @@ class Network:
 
     def __init__(self, folder, stations, hours):
         extract = pd.read_csv(EXTRACT, comment="#", na_values=[-9999]).iloc[:, 2:]
-        stamps = pd.date_range(end=LAST.tz_localize(None), periods=hours, freq="1h", name="time")
+        stamps = pd.date_range(end=LAST, periods=hours, freq="1h", name="time")
         # Counted from the end, so that records of any length end alike.
         rows = extract.iloc[np.arange(-hours, 0) % len(extract)].set_axis(stamps)
         rows.iloc[::-50, 0] = np.nan
@@ -46,55 +50,69 @@ class Network:
         for path in self._files:
             path.write_text("".join(lines[:-ROUNDS]))
         tables = (f'[stations.{path.stem}]\nsources = ["{path.name}"]\n{PLACE}' for path in self._files)
-        (folder / "opsd.toml").write_text('state_dir = "state"\n' + "".join(tables))
-        self.config = load_config(folder / "opsd.toml")
+        self.path = folder / "opsd.toml"
+        self.path.write_text(SITE + "".join(tables))
+        self.config = load_config(self.path)
 
-    def one_more_hour(self, update):
-        """The seconds that `update` takes to publish a row added to every file."""
-        stamp, line = self._coming.pop(0)
+    def add_hour(self):
+        self._stamp, line = self._coming.pop(0)
         for path in self._files:
             with path.open("a") as file:
                 file.write(line)
-        started = time.perf_counter()
-        update()
-        seconds = time.perf_counter() - started
-        archive = Archive(self.config.store_location)
-        for path in self._files:
-            product = archive.product("stations", path.stem, floor_month(LAST.to_pydatetime()))
-            if product["Ta"].sel(time=stamp).isnull():
-                raise RuntimeError(f"{path.stem} has not published {stamp}")
-        return seconds
+        self._added = time.time()
+
+    def seconds_to_publish(self):
+        """From the new rows to the last product with them in the store; None until then."""
+        store = Path(self.config.store_location.url)
+        products = [store / product_key("stations", path.stem, MONTH) for path in self._files]
+        written = [path.stat().st_mtime for path in products]
+        if min(written) < self._added:
+            return None
+        if any(from_bytes(path.read_bytes())["Ta"].sel(time=self._stamp).isnull() for path in products):
+            raise RuntimeError(f"a station has not published {self._stamp}")
+        return max(written) - self._added
 
 
 def warm_engine(network, stack):
-    """One poll of a running daemon, as a function."""
+    """One poll of the daemon's main loop, as a function, so that no wait for the next poll is timed."""
     stack.enter_context(daemon_lock(network.config.state_dir))
-    site = stack.enter_context(Site.open(network.config, writing=True))
-    engine = stack.enter_context(Engine(site))
+    engine = stack.enter_context(Engine(stack.enter_context(Site.open(network.config, writing=True))))
 
-    def update():
+    def poll():
         engine.poll()
         engine.turn()
         while not engine.idle:
             engine.turn()
 
-    update()
-    return update
+    poll()
+    return poll
 
 
 def long_and_short(folder):
+    def one_more_hour(network, poll):
+        network.add_hour()
+        poll()
+        return network.seconds_to_publish()
+
     networks = [Network(folder / f"{years} years", 1, years * 8766) for years in (10, 1)]
     with ExitStack() as stack:
-        updates = [warm_engine(network, stack) for network in networks]
-        rounds = [list(map(Network.one_more_hour, networks, updates)) for _ in range(ROUNDS)]
-    return np.median(rounds, axis=0)
+        polls = [warm_engine(network, stack) for network in networks]
+        return np.median([list(map(one_more_hour, networks, polls)) for _ in range(ROUNDS)], axis=0)
 
 
 def many(folder):
-    """`opsd run --once`, so the time includes starting the two workers."""
-    network = Network(folder / "many", 200, 45 * 24)
-    run_once(network.config)
-    return network.one_more_hour(lambda: run_once(network.config))
+    """`opsd run` with its two workers and its learner. The wait for the next poll is included."""
+    network, seconds = Network(folder / "many", 200, 45 * 24), []
+
+    def steps():
+        yield network.add_hour()
+        while not (taken := network.seconds_to_publish()):
+            yield
+        seconds.append(taken)
+        signal.raise_signal(signal.SIGTERM)
+
+    serve(network.path, when_idle=partial(next, steps(), None))
+    return seconds[0]
 
 
 def run():

@@ -130,7 +130,7 @@ def evaluate(
 
     site = load(config)
     station = _station_of(site, pipeline, station)
-    first, last = time_range(start or "1800-01-01", end or "9000-01-01")
+    first, last = time_range(start or "1800-01-01", end or "2999-01-01")
     with _job(site, pipeline, station, pairs, seed, dask) as job_in, TemporaryDirectory() as scratch:
         job = job_in(Path(scratch))
         out.mkdir(parents=True, exist_ok=True)
@@ -215,7 +215,7 @@ def _say_what_is_there(
         )
     matched = {sample.slot for sample in samples}
     needed = samples_needed(inventory.pipeline, samples)
-    lines = [f"{inventory.name}: {len(wanted)} {unit}, {len(samples)} usable, {needed} needed"]
+    lines = [f"{inventory.name}: {len(wanted)} {unit}, {len(samples)} usable, about {needed} needed"]
     lacks: dict[str, list[list[datetime]]] = {}
     for lack, run in groupby(
         wanted, lambda s: "" if s in matched else "reference" if s in inventory.traits else "scene"

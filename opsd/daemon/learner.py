@@ -24,7 +24,7 @@ from opsd.pipelines.learning import Job, Sample
 from opsd.registry.registry import Registry
 
 log = structlog.get_logger()
-_PROGRESS_SECONDS = 2
+_SAVE_SECONDS = 2
 
 
 def main(config: Config, series: list[Series], now: datetime) -> None:
@@ -44,6 +44,7 @@ class Learner:
         self._registry = Registry(config.state_dir / "models")
         known = read_standings(config.state_dir)
         self._standings = {one: known.get(one) or Standing(pipeline=one[0], station=one[1]) for one in series}
+        self._saved = time.monotonic()
 
     def run(self) -> None:
         """Every series is looked at before any is trained, which can take hours."""
@@ -56,6 +57,7 @@ class Learner:
         for series, inventory, samples, attempt in due:
             with self._guard(series):
                 self._train(series, inventory, samples, attempt)
+        self._save()
 
     def _look(self, series: Series, inventory: Inventory) -> tuple[Sequence[Sample], Attempt] | None:
         waiting = self._registry.waiting(*series)
@@ -103,9 +105,8 @@ class Learner:
         from opsd.lifecycle.verification import verify
 
         path = self._config.state_dir / "learning" / "skill" / f"{inventory.name}.json"
-        window = verify(
-            inventory, self._registry, path, self._config.training.skill_days, self._progress(series)
-        )
+        days, today = self._config.training.skill_days, self._now.date()
+        window = verify(inventory, self._registry, path, days, today, self._progress(series))
         until = max(window.slots, default=None)
         self._update(series, skill=window.skill(), skill_samples=len(window.slots), skill_until=until)
 
@@ -121,6 +122,7 @@ class Learner:
         except BusyError:
             self._update(series, summary="`opsd train` is at work")
             return
+        self._save()
         log.info("training_started", series=inventory.name, samples=len(samples), pid=os.getpid())
         try:
             check_options(inventory.pipeline, options)
@@ -143,6 +145,7 @@ class Learner:
             update={"outcome": "passed" if passed else "refused", "model": model, "reason": reason}
         )
         self._update(series, state="waiting" if passed else "refused", summary=reason, attempt=done)
+        self._save()
         log.info("training_finished", model=model, passed=passed, cause=reason)
         if passed:
             self._offer(model)
@@ -152,20 +155,20 @@ class Learner:
             spool.drop(self._config.state_dir, Activate(model=model))
 
     def _progress(self, series: Series, shown: bool = False) -> Callable[[str, int, int], None]:
-        """Writing the status also tells the parent that this process is not stuck."""
-        written = 0.0
-
         def report(stage: str, done: int, total: int) -> None:
-            nonlocal written
-            if time.monotonic() - written > _PROGRESS_SECONDS:
-                written = time.monotonic()
-                self._update(series, **({"summary": f"{stage}: {done} of {total}"} if shown else {}))
+            self._update(series, **({"summary": f"{stage}: {done} of {total}"} if shown else {}))
 
         return report
 
     def _update(self, series: Series, **changes: Any) -> None:
         self._standings[series] = self._standings[series].model_copy(update=changes)
+        if time.monotonic() - self._saved > _SAVE_SECONDS:
+            self._save()
+
+    def _save(self) -> None:
+        """Writing the status also tells the parent that this process is not stuck."""
         write_standings(self._config.state_dir, self._standings)
+        self._saved = time.monotonic()
 
     @contextmanager
     def _guard(self, series: Series) -> Iterator[None]:

@@ -1,11 +1,9 @@
 """The gate: does a candidate beat the baseline and the active models, beyond chance?
 
 The test is on the geometric mean, over the variables, of the candidate's RMSE over its rival's. Both are
-resampled in the same runs of consecutive held-out pieces, at least a day long, because errors persist with
-the weather.
+resampled in the same runs of consecutive held-out pieces, days long, because errors persist with the weather.
 """
 
-import math
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -80,7 +78,9 @@ def contest(
             f"too little data is new to both it and {rival}: {len(ours)} samples{' of one day' * (days == 1)}"
         )
         return Contest(rival=rival, samples=len(ours), objection=cause)
-    block = max(round(pieces**0.5), math.ceil(pieces / (days or pieces)))
+    # Blocks of one day would let a spell of luck pass several times too often.
+    blocks = min(days, max(round(days**0.5), 3), pieces) if days else round(pieces**0.5)
+    block = pieces // blocks
     logs = np.array(block_bootstrap(squares, _log_ratios, block=block))
     with np.errstate(over="ignore"):
         interval = np.exp(logs[0] + (logs - logs[0]) * _widening(round(pieces / block)))

@@ -61,7 +61,8 @@ def decide(
     if not (lacking or is_due):
         return stay("serving", "every scene has a model")
     if lack := shortfall(pipeline, samples):
-        return stay("collecting", lack, samples_needed(pipeline, samples))
+        enough = samples_needed(pipeline, samples)
+        return stay("collecting", f"{len(samples)} of about {enough} samples: {lack}", enough)
     earned = set(validity_of(pipeline, [traits[sample.slot] for sample in samples]).months)
     # A model that only fills a gap takes no work from the active ones, and so need not beat them.
     months = tuple(sorted(earned if is_due else earned & lacking))

@@ -90,7 +90,8 @@ def shortfall(pipeline: Pipeline, samples: Sequence[Sample], days: int = MIN_HEL
     is_hourly, needed = isinstance(pipeline.spec, HourlySpec), pipeline.train.MIN_SAMPLES
     if len(samples) < needed:
         unit = "hours with both a scene and a reference" if is_hourly else "months"
-        return f"training needs at least {needed} {unit}, and there are {len(samples)}"
+        spread = f", with held-out hours on {days} days" if is_hourly and days > 1 else ""
+        return f"training needs at least {needed} {unit}{spread}, and there are {len(samples)}"
     split = pipeline.train.split(samples)
     if not (split.train and split.validation and split.test):
         return (
@@ -109,7 +110,8 @@ def samples_needed(pipeline: Pipeline, samples: Sequence[Sample]) -> int:
         return pipeline.train.MIN_SAMPLES
     last = samples[-1]
     future = [*samples, *(replace(last, slot=last.slot + HOUR * hour) for hour in range(1, 24 * 62))]
-    sizes = range(len(samples) + 1, len(future), 12)
+    # References come a day at a time.
+    sizes = range(len(samples) + 24, len(future), 24)
     return next((size for size in sizes if not shortfall(pipeline, future[:size])), len(future))
 
 

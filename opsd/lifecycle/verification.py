@@ -1,13 +1,14 @@
 """Rolling skill: published products beside the references that came after them."""
 
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from opsd.config.base import Table
+from opsd.ledger.slots import ProductRecord
 from opsd.lifecycle.candidates import load_verified
 from opsd.lifecycle.inventory import Inventory
 from opsd.lifecycle.standing import Skill
@@ -20,6 +21,8 @@ from opsd.times import floor_month
 class Scored(Table):
     # Of the product's bytes, so that each revision is scored once.
     sha256: str
+    model: str
+    day: date
     sums: dict[str, tuple[float, ...]]
 
 
@@ -36,6 +39,7 @@ def verify(
     registry: Registry,
     path: Path,
     days: float,
+    today: date,
     progress: Callable[[str, int, int], None],
 ) -> Window:
     """Score the products of the last `days` that have a reference, and keep their sums in `path`.
@@ -57,9 +61,13 @@ def verify(
         scorable = [(sample, record) for sample, record in scorable if sample.slot >= start]
     known = (read_record(Window, path) or Window()).slots
     model_of = cache(lambda model: load_verified(bundles[model]))
-    kept = {
-        s.slot: known[s.slot] for s, r in scorable if s.slot in known and known[s.slot].sha256 == r.sha256
-    }
+
+    def still_holds(scored: Scored, record: ProductRecord) -> bool:
+        # A station's month is revised every hour, and scoring it costs more than making it.
+        is_recent = bool(inventory.station) and (scored.model, scored.day) == (record.model, today)
+        return is_recent or scored.sha256 == record.sha256
+
+    kept = {s.slot: known[s.slot] for s, r in scorable if s.slot in known and still_holds(known[s.slot], r)}
     try:
         for sample, record in scorable:
             if sample.slot not in kept:
@@ -67,7 +75,7 @@ def verify(
                 compare = inventory.pipeline.evaluate.compare
                 rows = tally(compare(sample, model_of(record.model), inventory.settings, product))
                 sums = {name: tuple(row[0].tolist()) for name, row in rows.items()}
-                kept[sample.slot] = Scored(sha256=record.sha256, sums=sums)
+                kept[sample.slot] = Scored(sha256=record.sha256, model=record.model, day=today, sums=sums)
                 progress("scoring published products", len(kept), len(scorable))
     finally:
         write_record(window := Window(slots=kept), path)

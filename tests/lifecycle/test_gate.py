@@ -47,10 +47,10 @@ def test_one_day_proves_nothing():
 
 @pytest.mark.parametrize("days", [2, 4, 15])
 def test_luck_that_lasts_for_hours_passes_at_most_one_time_in_twenty(days):
-    noise = np.random.default_rng(0).normal(size=(100, 24 * days + 50))
+    noise = np.random.default_rng(0).normal(size=(200, 24 * days + 50))
     luck = signal.lfilter([0.1], [1, -0.9], noise)[:, 50:]
     runs = [[{"t": np.array([[1, 0, 0, np.exp(x), np.exp(-x)]])} for x in run] for run in luck]
-    assert sum(contest("the baseline", run, days=days).objection is None for run in runs) <= 5
+    assert sum(contest("the baseline", run, days=days).objection is None for run in runs) <= 10
 
 
 def test_pooled_pieces_equal_the_scores_of_all_values():

@@ -1,0 +1,3 @@
+from tests.daemon.conftest import live, rig
+
+__all__ = ["live", "rig"]
