@@ -42,10 +42,10 @@ def main() -> None:
             arguments.out,
             job,
             traits=traits,
-            data="Every 11th hour of 2023 from opsd's simulator, seed 0: GK2A scenes, truth and radiosondes.",
+            data="Every 11th hour of 2023 from opsd's simulator, seed 0: scenes, truth and radiosondes.",
             rebuild="python scripts/build_profiles_model.py",
-            credit="The simulator's statistics come from GFS states and IGRA 2 station positions (NOAA, public "
-            "domain). Terrain: Mapzen terrain tiles (USGS, NOAA, ArcticDEM) and NOAA's GLOBE mask.",
+            credit="The simulator's statistics come from GFS states (NOAA, public domain). "
+            "Terrain: Mapzen terrain tiles (USGS, NOAA, ArcticDEM) and NOAA's GLOBE mask.",
         )
 
 

@@ -9,32 +9,45 @@ import xarray as xr
 from opsd.config.profiles import ProfileSettings
 from opsd.errors import OpsdError
 from opsd.pipelines.learning import Comparison, Job, Report, Sample, Split
-from opsd.pipelines.profiles.columns import VARIABLES, at_nodes
+from opsd.pipelines.profiles.columns import VARIABLES, Floats, at_nodes
 from opsd.pipelines.profiles.consistency import reconcile
 from opsd.pipelines.profiles.matchups import gather, match
 from opsd.pipelines.profiles.model import CORRECTORS, Model
 from opsd.pipelines.profiles.options import Options
+from opsd.pipelines.profiles.product import diagnostics
 
 BASELINE = "unrefined profiles"
 _COMPARED_COLUMNS = 2000
+# An hour with fewer has no say on CAPE, or a few stray columns would decide the gate in winter.
+_LEAST_UNSTABLE_COLUMNS = 50
 _LABELS = {"lightgbm": "LightGBM", "network": "network"}
 
 
 def compare(
     sample: Sample, model: Model | None, settings: ProfileSettings, product: xr.Dataset | None = None
 ) -> dict[str, Comparison]:
-    """Columns are refined independently, so those drawn here get exactly the values of the full product."""
+    """The three profiles, TPW and CAPE, so that the gate refuses a model that spoils any of them.
+
+    Columns are refined independently, so those drawn here get exactly the values of the full product.
+    """
     found = match(sample, _COMPARED_COLUMNS)
-    predicted = baseline = reconcile(found.profiles)
+
+    def with_diagnostics(profiles: Floats) -> dict[str, Floats]:
+        return dict(zip(VARIABLES, profiles, strict=True)) | diagnostics(profiles, found.surface_pressure)
+
+    reference = dict(zip(VARIABLES, found.reference, strict=True)) | found.reference_diagnostics()
+    if np.isfinite(reference["cape"]).sum() < _LEAST_UNSTABLE_COLUMNS:
+        reference["cape"][:] = np.nan
+    predicted = baseline = with_diagnostics(reconcile(found.profiles))
     if product is not None:
-        predicted = np.stack([at_nodes(product[name], found.node) for name in VARIABLES])
+        predicted = {name: at_nodes(product[name], found.node) for name in reference}
     elif model is not None:
-        predicted = model.refine(found, settings.threads)
-    known = np.isfinite(found.reference + predicted + baseline)
-    return {
-        name: Comparison(*(values[index][known[index]] for values in (found.reference, predicted, baseline)))
-        for index, name in enumerate(VARIABLES)
-    }
+        predicted = with_diagnostics(model.refine(found, settings.threads))
+    comparisons = {}
+    for name in reference:
+        values = np.stack([reference[name], predicted[name], baseline[name]])
+        comparisons[name] = Comparison(*values[:, np.isfinite(values).all(axis=0)])
+    return comparisons
 
 
 def evaluate(split: Split, model: Model, job: Job) -> Report:

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from scipy.stats import binned_statistic_2d
 
 from opsd.pipelines.profiles.columns import FEATURES, SHAPE, SURFACE_FEATURES
+from opsd.pipelines.profiles.matchups import MIN_CAPE
 from opsd.pipelines.profiles.plot import draw_coast, pressure_axis
-from opsd.pipelines.profiles.trial import DERIVED, MIN_CAPE, SYMBOLS, Trial
+from opsd.pipelines.profiles.trial import DERIVED, SYMBOLS, Trial
 from opsd.science.grids import PRESSURE_LEVELS
 from opsd.science.scores import scores
 

@@ -19,7 +19,10 @@ from opsd.pipelines.profiles.columns import (
     at_nodes,
     scene_columns,
 )
+from opsd.pipelines.profiles.product import diagnostics
 
+# As in the paper, CAPE is scored only where the reference has more than this, in J/kg.
+MIN_CAPE = 100
 # Radiosondes come at two hours of the 24, so those hours may bring more than their share of columns.
 _SOUNDINGS_PER_POINT = 12
 
@@ -38,6 +41,11 @@ class Matchups(Columns):
     @property
     def is_sounding(self) -> NDArray[np.bool_]:
         return self.station != ""
+
+    def reference_diagnostics(self) -> dict[str, Floats]:
+        """ERA5's TPW, and its CAPE where that exceeds MIN_CAPE, from its own surface pressure."""
+        derived = diagnostics(self.reference, self.reference_surface_pressure)
+        return {"tpw": derived["tpw"], "cape": np.where(derived["cape"] > MIN_CAPE, derived["cape"], np.nan)}
 
 
 def match(sample: Sample, points: int, seed: int = 0, soundings: int = 0) -> Matchups:

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from opsd.pipelines.learning import ReportTable
 from opsd.pipelines.profiles.columns import FEATURES
-from opsd.pipelines.profiles.trial import DERIVED, EVERY, LAYERS, MIN_CAPE, SYMBOLS, Trial
+from opsd.pipelines.profiles.matchups import MIN_CAPE
+from opsd.pipelines.profiles.trial import DERIVED, EVERY, LAYERS, SYMBOLS, Trial
 from opsd.science.grids import PRESSURE_LEVELS
 from opsd.science.scores import block_bootstrap, scores
 

@@ -24,7 +24,6 @@ LAYERS = {
     "all": PRESSURE_LEVELS > 0,
 }
 DERIVED = {"tpw": "TPW (mm)", "cape": "CAPE (J/kg)"}
-MIN_CAPE = 100
 _SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
 EVERY: Any = slice(None)
 
@@ -85,9 +84,8 @@ class Trial:
 
     @cached_property
     def derived(self) -> dict[str, tuple[Floats, dict[str, Floats]]]:
-        """Reference and results for TPW and CAPE. The reference starts at its own surface pressure."""
+        """ERA5 and the results, for TPW and CAPE."""
         found = self.matchups
-        reference = diagnostics(self.reference, found.reference_surface_pressure)
-        reference["cape"] = np.where(reference["cape"] > MIN_CAPE, reference["cape"], np.nan)
+        reference = found.reference_diagnostics()
         results = {name: diagnostics(values, found.surface_pressure) for name, values in self.results.items()}
         return {key: (reference[key], {name: results[name][key] for name in results}) for key in DERIVED}

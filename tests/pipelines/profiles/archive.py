@@ -17,7 +17,7 @@ from opsd.simulate.scenes import samples
 SETTINGS = ProfileSettings(south=22, north=26, west=118, east=123)
 SLOTS = [datetime(2023, 7, day, hour, tzinfo=UTC) for day in range(11, 25) for hour in (0, 12)]
 QUICK = {"points_per_hour": 100, "trees": 5, "learning_rate": 0.5, "width": 16, "epochs": 30, "rival": False}
-WARM_BIAS = 1.5
+WARM_BIAS = 3
 
 
 def edited(sample, scene=lambda scene: scene, reference=lambda reference: reference):

@@ -6,6 +6,8 @@ import pytest
 import xarray as xr
 
 from opsd.formats.netcdf import from_bytes, to_bytes
+from opsd.lifecycle.gate import contest
+from opsd.lifecycle.tally import tally
 from opsd.pipelines.learning import Split
 from opsd.pipelines.profiles import train
 from opsd.pipelines.profiles.columns import VARIABLES
@@ -32,9 +34,32 @@ def test_evaluation_and_the_product_give_the_same_numbers(models, kind):
     sample = archive()[-1]
     product = from_bytes(to_bytes(infer(sample.scene(), models[kind], SETTINGS)))
     direct, published = compare(sample, models[kind], SETTINGS), compare(sample, None, SETTINGS, product)
-    for name in VARIABLES:
-        assert direct[name].reference.size > 8000
+    for name, least in (dict.fromkeys(VARIABLES, 8000) | {"tpw": 350, "cape": 50}).items():
+        assert direct[name].reference.size > least
         np.testing.assert_equal(vars(direct[name]), vars(published[name]))
+    assert direct["cape"].reference.min() > 100
+
+
+def test_a_stable_hour_has_no_say_on_cape(models):
+    def nearly_stable(reference):
+        reference["mixing_ratio"][:, 1:] /= 10
+        return reference
+
+    sample = edited(archive()[-1], reference=nearly_stable)
+    assert np.isfinite(match(sample, 1000).reference_diagnostics()["cape"]).any()
+    assert compare(sample, models["network"], SETTINGS)["cape"].reference.size == 0
+
+
+def test_the_gate_refuses_better_profiles_with_worse_cape():
+    def tallied(sample):
+        product = infer(sample.scene(), None, SETTINGS)
+        product["air_temperature"] -= WARM_BIAS
+        product["cape"] += 10_000
+        return tally(compare(sample, None, SETTINGS, product))
+
+    verdict = contest("the baseline", [tallied(sample) for sample in archive()[-8:]], days=4)
+    assert verdict.variables["air_temperature"].high < 1 < verdict.variables["cape"].low
+    assert verdict.objection
 
 
 def test_the_tables_agree_with_a_plain_calculation_on_the_products(report, models):
