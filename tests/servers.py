@@ -7,7 +7,7 @@ import subprocess
 import threading
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.error import HTTPError
 from urllib.request import urlopen
@@ -28,7 +28,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_until(condition, seconds=240):
+def wait_until(condition, seconds=180):
     """The limit is far beyond any honest run: it only turns a hang into a failure."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -93,6 +93,10 @@ def web_server(answer):
 
         def log_message(self, *arguments):
             pass
+
+        def handle(self):
+            with suppress(ConnectionError):
+                super().handle()
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()

@@ -68,9 +68,10 @@ def decide(
     lacking = [
         kind for kind in (spec.kinds if is_early and not scene else spec.required) if kind not in kinds
     ]
-    if not lacking and (slot.rerun or not scene or any(item.state is Fate.NEW for item in usable)):
+    has_run = bool(scene) or slot.state is State.FAILED
+    if not lacking and (slot.rerun or not has_run or any(item.state is Fate.NEW for item in usable)):
         return Run(tuple(usable), is_early and not scene)
-    if scene:
+    if has_run:
         return Rest(until=min(later, default=None))
     refusals = [
         f"; {item.entry.name} was refused: {item.note}" for item in inputs if item.state is Fate.REFUSED

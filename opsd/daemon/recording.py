@@ -22,6 +22,7 @@ from opsd.storage.atomic import write_atomically
 log = structlog.get_logger()
 MAX_ATTEMPTS = 3
 RETRY = timedelta(seconds=10)
+FAILED_RUN = "its run failed; `opsd reprocess --from-raw` reads it again"
 # A file that is still arriving can look like any of these.
 _UNFINISHED = {Refusal.EMPTY, Refusal.DAMAGED, Refusal.FOREIGN, Refusal.COVERAGE, Refusal.IMPLAUSIBLE}
 
@@ -155,6 +156,8 @@ def _after_slot(site: Site, job: Job, outcome: Outcome) -> str:
     if result is Result.CRASHED and _tries_again(site, job, slot, outcome):
         return str(result)
     word = "failed" if result is Result.CRASHED else str(result)
+    if word == "failed":
+        _give_up_on_files(site, job, outcome)
     is_withdrawn = slot.state is State.WITHDRAWN and (job.request or 0) <= slot.withdrawn_after
     scenes_only = bool(request and request.command.scenes_only)
     changes: dict[str, Any] = {}
@@ -237,13 +240,15 @@ def _tries_again(site: Site, job: Job, slot: Slot, outcome: Outcome) -> bool:
         slots.update(
             site.ledger, slot.id, due=AT_ONCE, attempts=attempts, rerun=job.rerun or bool(outcome.scenes)
         )
-        return True
-    for item in job.inputs:
-        if item.state is Fate.NEW and item.entry.url not in outcome.verdicts:
-            inputs.update(
-                site.ledger, slot.id.series, item.entry.url, state=Fate.PASSED, note="its run failed"
-            )
-    return False
+    return attempts < MAX_ATTEMPTS
+
+
+def _give_up_on_files(site: Site, job: Job, outcome: Outcome) -> None:
+    """Left new, they would start the same run for ever."""
+    for sent in job.inputs:
+        item = inputs.get(site.ledger, job.slot.series, sent.entry.url)
+        if item == sent and item.state is Fate.NEW and item.entry.url not in outcome.verdicts:
+            inputs.update(site.ledger, job.slot.series, item.entry.url, state=Fate.PASSED, note=FAILED_RUN)
 
 
 def _has_new_model(site: Site, job: Job) -> bool:

@@ -52,6 +52,8 @@ def run_job(job: Job, reading: Callable[[str | None], None] = lambda url: None) 
     except Exception as error:
         outcome.result, outcome.note = Result.CRASHED, f"{type(error).__name__}: {error}"
         outcome.traceback = traceback.format_exc()
+    if outcome.result in (Result.FAILED, Result.CRASHED) and not outcome.scenes:
+        work.forget_sound_files()
     return outcome
 
 
@@ -69,7 +71,7 @@ class _Work:
         has_news = any(item.state is Fate.NEW for item in job.inputs)
         afresh = job.from_raw or (is_stale and has_news)
         held = steps.inputs_of(scene)
-        parts = self._read_parts(spec, {} if afresh else held, afresh)
+        parts = self._read_parts(spec, {} if afresh else held, afresh or record is None)
         if afresh and job.request is None and not _improves(parts, held):
             self._pass_over(
                 parts, "the scene is stale and this would not improve it; `opsd reprocess` rebuilds it"
@@ -78,10 +80,7 @@ class _Work:
         previous = None if is_stale and afresh and (parts or job.from_raw) else scene
         kinds = {*parts, *steps.inputs_of(previous)}
         if not kinds >= set(spec.kinds if job.needs_all else spec.required) or (job.from_raw and not parts):
-            # The sound files stay new, to be read again with those that are yet to come.
-            self.outcome.verdicts = {
-                u: v for u, v in self.outcome.verdicts.items() if v.fate not in (Fate.USED, Fate.PASSED)
-            }
+            self.forget_sound_files()
             self.outcome.note = next((v.note for v in self.outcome.verdicts.values()), "")
             return Result.RAW_GONE if job.from_raw and record else Result.INCOMPLETE
         if parts:
@@ -139,6 +138,11 @@ class _Work:
     def picture(self) -> Result:
         self.outcome.picture = steps.draw(Archive(self.job.store).product(*self.job.slot))
         return Result.UNCHANGED
+
+    def forget_sound_files(self) -> None:
+        """A file that reached no scene stays new, to be read again."""
+        verdicts = self.outcome.verdicts.items()
+        self.outcome.verdicts = {url: v for url, v in verdicts if v.fate not in (Fate.USED, Fate.PASSED)}
 
     def _read_parts(self, spec: HourlySpec, kept: dict[str, Any], afresh: bool) -> dict[str, steps.Part]:
         items = {

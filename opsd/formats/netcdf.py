@@ -1,5 +1,6 @@
 """opsd's own NetCDF files: packing, writing, reading and digests."""
 
+import errno
 import hashlib
 import tempfile
 from pathlib import Path
@@ -45,7 +46,11 @@ def to_bytes(dataset: xr.Dataset) -> bytes:
     # netCDF's in-memory files are padded, and lose the order of their variables.
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "dataset.nc")
-        dataset.to_netcdf(path, engine="netcdf4")
+        try:
+            dataset.to_netcdf(path, engine="netcdf4")
+        except RuntimeError as error:
+            # netCDF does not pass the system's error on.
+            raise OSError(errno.EIO, f"cannot write there ({error}); is the disk full?", folder) from None
         return path.read_bytes()
 
 

@@ -8,7 +8,9 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
+from opsd.errors import BadProductError
 from opsd.formats.netcdf import from_bytes
+from opsd.pipelines import steps
 from opsd.storage.store import open_store
 from opsd.times import HOUR
 from tests.daemon.rig import NOON, PROFILES, TROPOPAUSE, granules
@@ -209,3 +211,36 @@ def test_a_lost_source_is_reported_and_the_others_go_on(rig):
     rig.configure('[tropopause]\nsources = ["unmounted", "in"]').deliver()
     assert "unmounted" in rig.run().events("source_failed")[0]["cause"]
     assert (rig.metric("opsd_source_up", source="0"), rig.product().revision) == (0, 1)
+
+
+def fail(monkeypatch, step, errors):
+    """Make a step raise these errors, one at each call, before it works again."""
+    works, errors = getattr(steps, step), list(errors)
+
+    def failing(*arguments):
+        if errors:
+            raise errors.pop()
+        return works(*arguments)
+
+    monkeypatch.setattr(steps, step, failing)
+
+
+@pytest.mark.parametrize("step", ["make_scene", "make_product"])
+def test_a_passing_error_loses_neither_a_file_nor_its_correction(rig, monkeypatch, step):
+    for revision in (1, 2):
+        fail(monkeypatch, step, [MemoryError()])
+        rig.deliver(seed=revision)
+        assert [run["result"] for run in rig.run().events("run_finished")] == ["crashed", "published"]
+        assert rig.product().revision == revision
+
+
+@pytest.mark.parametrize("step", ["make_scene", "make_product"])
+@pytest.mark.parametrize("errors", [[ValueError("absurd")] * 3, [BadProductError("absurd")]])
+def test_a_lasting_error_fails_the_slot_once_and_a_request_mends_it(rig, monkeypatch, step, errors):
+    fail(monkeypatch, step, errors)
+    rig.deliver()
+    assert len(rig.run(status=1).events("run_finished")) == len(errors)
+    rig.now += HOUR
+    assert rig.run().events("run_finished") == []
+    assert (rig.explain()["state"], rig.explain()["reason"][-6:]) == ("failed", "absurd")
+    assert rig.reprocess("--only", "failed", "--wait", start=NOON)["results"]["published"] == 1

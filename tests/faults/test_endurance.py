@@ -1,0 +1,51 @@
+"""What the daemon holds on to, over simulated days."""
+
+import psutil
+
+from opsd.times import HOUR
+from tests.daemon.rig import NOON, PROFILES, TROPOPAUSE, TW3
+from tests.faults.rig import IS_LONG, workers_of
+from tests.faults.test_kills import append_rows
+from tests.servers import fetch
+
+DAYS, BATCH_HOURS = (30, 6) if IS_LONG else (3, 24)
+
+
+def holdings(rig, daemon):
+    parent, (worker,) = psutil.Process(daemon.pid), workers_of(daemon)
+    scratch = [
+        path for name in ("blobs", "scratch", "pictures") for path in rig.folder.glob(f"state/{name}/*")
+    ]
+    return {
+        "parent_mb": parent.memory_info().rss / 2**20,
+        "worker_mb": worker.memory_info().rss / 2**20,
+        "open_files": parent.num_fds() + worker.num_fds(),
+        "threads": parent.num_threads() + worker.num_threads(),
+        "scratch_mb": sum(path.stat().st_size for path in scratch) / 2**20,
+    }
+
+
+def test_memory_open_files_and_scratch_space_are_flat_after_the_first_day(rig, bucket):
+    rig.configure(TROPOPAUSE + PROFILES + TW3, store=bucket, catch_up_hours=24, poll_seconds=0.3)
+    rig.deliver(pipeline="profiles")
+    days = []
+    with rig.daemon() as daemon:
+        for step in range(24 * DAYS + 1):
+            hour = NOON + step * HOUR
+            if IS_LONG or step % 4 == 0:
+                rig.deliver(hour)
+            if step % 24 == 0:
+                rig.deliver(hour, "profiles")
+            if step % BATCH_HOURS == 0:
+                append_rows(rig, step // 4)
+                rig.now = hour + HOUR * 0.75
+                rig.drain(daemon)
+                assert [fetch(f"{daemon.url}/{path}")[0] for path in ("", "metrics")] == [200, 200]
+            if step and step % 24 == 0:
+                days.append(holdings(rig, daemon))
+    print(f"\nday 1: {days[0]}\nday {DAYS}: {days[-1]}")
+    slack = {"parent_mb": 10, "worker_mb": 50, "open_files": 12, "threads": 6, "scratch_mb": 0.3}
+    grown = {name: max(day[name] for day in days) - days[0][name] for name in slack}
+    print(f"largest growth: {grown}")
+    assert not {name: amount for name, amount in grown.items() if amount > slack[name]}
+    assert len(rig.revisions()) == (24 if IS_LONG else 6) * DAYS + 1
