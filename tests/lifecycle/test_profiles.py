@@ -18,7 +18,7 @@ def test_a_cluster_and_other_held_out_days_give_the_same_weights(tmp_path):
     ours = list(map(edited, ours))
     here = train_bundle("profiles", ours, tmp_path / "here", job_in(tmp_path / "a"))
     changed = [other if one in here.split.test else one for one, other in zip(ours, theirs, strict=True)]
-    loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **loopback) as cluster,
         dask_map(cluster.scheduler_address) as spread,

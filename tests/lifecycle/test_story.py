@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -25,7 +26,7 @@ main()
 
 
 class January(Rig):
-    """Real processes whose clock stands at the archive's end, so that the weather is the same in every run."""
+    """Real processes whose clock stands at the archive's end, so that every run has the same weather."""
 
     def _command(self, arguments):
         return [sys.executable, "-c", AT_THE_END, *self.words(arguments)]
@@ -80,7 +81,7 @@ def test_a_site_earns_its_model(tmp_path):
         assert f"opsd models activate {model}" in site.opsd("status").out
         (listed,) = site.json("models", "list")
         assert (listed["id"], listed["state"], listed["gate"]) == (model, "waiting", "passed")
-        assert os.path.getsize(listed["report"])
+        assert "The gate passes it" in Path(listed["report"]).read_text()
         assert site.revisions() == {}
 
         site.opsd("models", "activate", model)
