@@ -4,6 +4,7 @@ import json
 import os
 import stat
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -18,6 +19,8 @@ from opsd.times import format_time, parse_time
 if TYPE_CHECKING:
     from opsd.config.site import Config
 
+# Without a terminal, progress is a line this often.
+PROGRESS_SECONDS = 5
 ConfigOption = Annotated[
     Path | None,
     typer.Option("--config", metavar="FILE", help="Default: $OPSD_CONFIG, then /etc/opsd/opsd.toml."),
@@ -82,17 +85,20 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     from rich.progress import MofNCompleteColumn, Progress
 
     tasks: dict[str, Any] = {}
-    tenths: dict[str, int] = {}
+    finished: set[str] = set()
+    printed = time.monotonic()
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty()) as bar:
 
         def report(stage: str, done: int, total: int) -> None:
+            nonlocal printed
             if stage not in tasks:
                 tasks[stage] = bar.add_task(escape(stage))
             bar.update(tasks[stage], completed=done, total=total)
-            tenth = 10 * done // max(total, 1)
-            if bar.disable and tenths.get(stage) != tenth:
-                tenths[stage] = tenth
+            is_last = done == total and stage not in finished
+            if bar.disable and (is_last or time.monotonic() - printed > PROGRESS_SECONDS):
+                printed = time.monotonic()
+                finished.update([stage] if is_last else [])
                 left = bar.tasks[tasks[stage]].time_remaining
                 estimate = f", about {left:.0f} s left" if left else ""
                 print(f"{stage}: {done} of {total}{estimate}", file=sys.stderr)
