@@ -1,0 +1,65 @@
+"""Sites of any size, and the timing of whole commands on them."""
+
+import hashlib
+import json
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.harness import Result
+from opsd.config.site import load_config
+from opsd.daemon.delivery import claim
+from opsd.formats.netcdf import to_bytes, values_digest
+from opsd.ledger.slots import SceneRecord
+from opsd.pipelines import Pipeline, steps
+from opsd.pipelines.recipes import scene_recipe
+from opsd.simulate.scenes import samples
+from opsd.storage.keys import scene_key
+
+
+def archive_scenes(rig, pipeline, slots):
+    """Fill the store without granules, and make the ledger from it."""
+    settings, spec, store = load_config(rig.path).settings(pipeline), Pipeline(pipeline).spec, rig.store
+    for sample in samples(pipeline, slots, settings=settings):
+        used = {"name": "simulated", "digest": "", "coverage": 1, "rank": 0, "source": 0, "modified": 0}
+        scene = sample.scene().assign_attrs(inputs=json.dumps([used | {"kind": kind} for kind in spec.kinds]))
+        data = to_bytes(scene)
+        record = SceneRecord(
+            sha256=hashlib.sha256(data).hexdigest(),
+            digest=values_digest(scene),
+            recipe=scene_recipe(spec, settings),
+            traits=steps.traits_of(scene).model_dump_json(),
+            kinds=",".join(sorted(spec.kinds)),
+        )
+        store.put(scene_key(pipeline, "", sample.slot), data, record.metadata())
+    claim(store, "earlier")
+    return Stopwatch(rig).time("ledger", "rebuild", "--take-over")[0]
+
+
+class Stopwatch:
+    """Runs commands on a site, and keeps their times by name. A status of None allows the gate's refusal."""
+
+    def __init__(self, rig):
+        self.rig, self.seconds = rig, {}
+
+    def __call__(self, name, *words, status=0):
+        self.seconds[name], answer = self.time(*words, status=status)
+        return answer
+
+    def time(self, *words, status=0):
+        start = time.perf_counter()
+        answer = self.rig.opsd(*words, status=status)
+        assert "opsd: " not in answer.err or "gate" in answer.err, answer.err
+        return time.perf_counter() - start, answer
+
+
+def at_two_sizes(measure):
+    """`measure(folder, scale)` gives seconds by name. Ten times the input may take twelve times as long."""
+    with tempfile.TemporaryDirectory() as folder:
+        usual, large = (measure(Path(folder, str(scale)), scale) for scale in (1, 10))
+    return [
+        Result(f"{name}, times ten", large[name], "s", "the usual size", seconds, 1 / 12)
+        if name in large
+        else Result(name, seconds)
+        for name, seconds in usual.items()
+    ]
