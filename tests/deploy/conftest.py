@@ -1,0 +1,1 @@
+from tests.daemon.conftest import live, rig  # noqa: F401
