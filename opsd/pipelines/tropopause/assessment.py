@@ -119,7 +119,8 @@ def importance_table(increases: Mapping[str, float]) -> ReportTable:
         "Importance of the inputs",
         ["Input", "Increase in MAE (hPa)", "Relative"],
         [[name, value, value / largest if largest > 0 else None] for name, value in increases.items()],
-        "Each input in turn is replaced by its mean.",
+        "Each input in turn is replaced by its mean. That also upsets the differences between channels, "
+        "so the increase is more than a model trained without it would lose.",
     )
 
 

@@ -97,7 +97,7 @@ def _panels(count: int, height_share: float) -> tuple[Figure, list[Axes]]:
     cells = figure.add_gridspec(
         rows,
         columns,
-        left=0.07,
+        left=0.085,
         right=0.89,
         bottom=0.5 / height,
         top=1 - 0.3 / height,
