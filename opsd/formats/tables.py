@@ -1,5 +1,6 @@
 """The one reader of station tables: TOA5, AmeriFlux, FLUXNET, ICOS, EddyPro, HOBO, TPDC and plain CSV."""
 
+import io
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from opsd.formats.table_header import HEAD_BYTES, Header, Layout, find_header
 MAX_ROWS = 6_000_000
 MAX_CELLS = 200_000_000
 MAX_HEADERS = 100
+_BLOCK_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -86,14 +88,10 @@ def _read_text(stream: IO[bytes], member: str, cursor: Mapping[str, Any], option
     known = cursor["header"].encode()
     head = stream.read(HEAD_BYTES)
     first = _first_header(known or head, time_column)
-    data = head + stream.read(MAX_BYTES)
-    check_limit(cursor["size"] + len(data), MAX_BYTES, "bytes when unpacked")
+    data = _within_limits(head, stream, cursor["size"], first.width)
     complete = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
     checksum = crc32(memoryview(data)[:complete], cursor["checksum"])
     text = known[: first.end] + (data if b"\n" in head else data.replace(b"\r", b"\n"))
-    rows = text.count(b"\n")
-    check_limit(rows, MAX_ROWS, "rows")
-    check_limit(rows * first.width, MAX_CELLS, "cells")
 
     sections, last, last_text = _sections(text, first, time_column)
     last_text = known if known and last is first else last_text
@@ -116,6 +114,20 @@ def _read_text(stream: IO[bytes], member: str, cursor: Mapping[str, Any], option
             "shortest": shortest,
         }
     return reading
+
+
+def _within_limits(head: bytes, stream: IO[bytes], skipped: int, width: int) -> bytes:
+    """`head` and the rest of the stream, which is read no further than the first limit that it passes."""
+    data, block, rows = io.BytesIO(), head, 0
+    line_end = b"\n" if b"\n" in head else b"\r"
+    while block:
+        data.write(block)
+        rows += block.count(line_end)
+        check_limit(skipped + data.tell(), MAX_BYTES, "bytes when unpacked")
+        check_limit(rows, MAX_ROWS, "rows")
+        check_limit(rows * width, MAX_CELLS, "cells")
+        block = stream.read(_BLOCK_BYTES)
+    return data.getvalue()
 
 
 def _checksum(stream: Any, size: int) -> int | None:
