@@ -183,7 +183,7 @@ def _sections(
 
 
 def _with_first_row(text: bytes, start: int, header: Header) -> bytes:
-    """All that `find_header` needs to find it again. Empty until a whole row shows that the header is whole."""
+    """All that `find_header` needs to find it again. Empty until a whole row shows the header is whole."""
     return b"" if header.end is None else text[start : text.find(b"\n", start + header.end) + 1]
 
 

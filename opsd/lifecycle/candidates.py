@@ -123,11 +123,12 @@ def judge_bundle(
 
 
 def default_model(inventory: Inventory, registry: Registry, samples: Sequence[Sample]) -> Bundle:
-    """The model that serves the newest of the samples that has one, or else the newest candidate."""
+    """The model that serves the newest of the samples that has one; else one that waits; else the newest."""
     name = inventory.pipeline.name
     candidates = [bundle for bundle in reversed(registry.bundles()) if bundle.manifest.pipeline == name]
     kinds = dict.fromkeys(inventory.traits[sample.slot] for sample in reversed(samples))
-    for bundles in (registry.active(name), candidates):
+    waiting = [bundle for bundle in registry.candidates().values() if bundle in candidates]
+    for bundles in (registry.active(name), waiting, candidates):
         for traits in kinds:
             if found := [bundle for bundle in bundles if bundle.manifest.validity.covers(traits)]:
                 return found[0]

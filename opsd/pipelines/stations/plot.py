@@ -25,8 +25,11 @@ def plot(dataset: xr.Dataset, point: tuple[float, float] | None = None) -> Figur
     for axes, name in zip(panels, names, strict=True):
         _panel(axes, dataset, name)
     locator = AutoDateLocator()
-    panels[-1].xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
-    panels[-1].set_xlabel("end of the hour, UTC")
+    panels[-1].xaxis.set(
+        major_locator=locator, major_formatter=ConciseDateFormatter(locator, show_offset=False)
+    )
+    first, last = np.datetime_as_string(dataset["time"].values[[0, -1]] - np.timedelta64(1, "h"), "D")
+    panels[-1].set_xlabel(f"end of the hour, UTC; {first} to {last}")
     figure.suptitle(dataset.attrs.get("station", ""), x=0.075, y=1 - 0.25 / height, ha="left", weight="bold")
     keys = [
         Line2D([], [], color=_MEASURED, label="measured"),
