@@ -53,9 +53,7 @@ def trends(
         ),
     )
     print("paper: every hour taken as independent, so seasons and weather pass for trends.")
-    print(
-        f"corrected: monthly means, allowing for season and autocorrelation. Needs {MIN_YEARS} years; best with 10."
-    )
+    print(f"corrected: monthly means, allowing for season and autocorrelation. Needs {MIN_YEARS} years.")
 
 
 def _cells(trend: "Trend | None") -> tuple[Any, ...]:

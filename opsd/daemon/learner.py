@@ -44,7 +44,7 @@ class Learner:
         self._registry = Registry(config.state_dir / "models")
         known = read_standings(config.state_dir)
         self._standings = {one: known.get(one) or Standing(pipeline=one[0], station=one[1]) for one in series}
-        self._saved = time.monotonic()
+        self._saved = 0.0
 
     def run(self) -> None:
         """Every series is looked at before any is trained, which can take hours."""

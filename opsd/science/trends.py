@@ -58,7 +58,7 @@ def _p(z: float) -> float:
 
 
 def _inversions(ranks: NDArray[np.intp]) -> int:
-    """The pairs whose earlier value is the greater, counted at the highest bit in which their ranks differ."""
+    """The pairs whose earlier value is the greater, counted at the highest bit where their ranks differ."""
     total = 0
     for bit in reversed(range(int(ranks.max()).bit_length())):
         # Here the ranks with the same higher bits stand together, still in order of time.

@@ -22,7 +22,7 @@ class VariableTrend:
     hours: int
     months: int
     filled_share: float
-    # Of the hours as they are, and of the monthly means. None where the record is too short. Slopes are per year.
+    # Of the hours, and of the monthly means. None where the record is too short. Slopes are per year.
     paper: Trend | None
     corrected: Trend | None
 

@@ -19,7 +19,7 @@ BUSH = {
 COMPASS = {"Ta": "AirT_C_Avg", "RH": "RH", "WS": "WS_ms_S_WVT", "P": "BP_mbar", "SW": "SlrFD_W_Avg"}
 FLUX = {"Ta": "TA", "RH": "RH", "WS": "WS", "Ts": "TS_1_1_1", "Rn": "NETRAD", "H": "H", "SW": "SW_IN"}
 HOBO = "%m/%d/%y %I:%M:%S %p"
-# Options for pandas, the stamps' column and format, hours ahead of UTC, and each variable's column or formula.
+# pandas's options, the stamps' column and format, hours ahead of UTC, and each variable's column or formula.
 FILES = {
     "AMF_US-CRT_BASE_HH_2-5.csv": (
         BASE,
@@ -84,7 +84,7 @@ def test_no_sample_file_is_left_out(real_data):
 def test_a_real_file_reads_as_pandas_reads_it(real_data, name):
     path = real_data / "stations/formats" / name
     hours = Station(utc_offset=f"{FILES[name][3]:+03}:00").read(path).hours()
-    # Half of the hours with wind in the AmeriFlux excerpt have one half-hour only, and so has a six-row file's first.
+    # Half of the AmeriFlux excerpt's hours with wind are incomplete, and so is a six-row file's first.
     assert_unchanged(hours, read(path, *FILES[name]), 0.3 if "CRT" in name or "short" in name else 0.94)
 
 
