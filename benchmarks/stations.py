@@ -3,7 +3,6 @@
 The rows are those of the US-Tw3 extract, repeated under new stamps, with some values blanked.
 """
 
-import io
 import signal
 import tempfile
 import time
@@ -116,7 +115,7 @@ def many(folder):
 
 
 def run():
-    with tempfile.TemporaryDirectory() as folder, redirect_stderr(io.StringIO()):
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log, redirect_stderr(log):
         configure_logging()
         ten_years, one_year = long_and_short(Path(folder))
         network = many(Path(folder))

@@ -136,7 +136,7 @@ class Learner:
         except Exception as error:
             reason = f"training failed: {error}"
             failed = attempt.model_copy(update={"outcome": "failed", "reason": reason, "started": self._now})
-            self._update(series, state="failed", summary=reason, attempt=failed)
+            self._update(series, state="failed", summary="training failed", attempt=failed)
             raise
         model, verdict = result.bundle.id, self._registry.verdict(result.bundle.id)
         passed = bool(verdict and verdict.passed)

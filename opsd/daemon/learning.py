@@ -123,6 +123,7 @@ def read_learning(state_dir: Path) -> list[dict[str, Any]]:
             entry["report"] = str(page) if page.exists() else None
         elif standing.state == "waiting":
             entry |= {"state": "serving", "summary": "the candidate no longer waits"}
+        entry["summary"] = "; ".join(filter(None, (standing.error, entry["summary"])))
         for skill in entry["skill"].values():
             skill["ratio"] = skill["rmse"] / skill["baseline_rmse"] if skill["baseline_rmse"] else None
         report.append(entry)

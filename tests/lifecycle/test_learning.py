@@ -14,11 +14,8 @@ TABLES = TROPOPAUSE + 'references = ["merra2"]\n[training]\nnice = 0\n'
 
 
 def test_lost_references_and_a_killed_learner_are_reported(rig):
-    def error():
-        return rig.json("status")["pipelines"]["tropopause"]["learning"][0]["error"]
-
     rig.configure(TABLES).run()
-    assert "merra2" in error()
+    assert "merra2" in rig.opsd("status").out
     assert rig.metric("opsd_training_trouble", pipeline="tropopause") == 1
 
     config = load_config(rig.path)
@@ -29,4 +26,4 @@ def test_lost_references_and_a_killed_learner_are_reported(rig):
         wait_until(lambda: not learning.busy)
         learning.tick()
         assert not learning.busy
-    assert "the learner died" in error()
+    assert "the learner died" in rig.opsd("status").out
