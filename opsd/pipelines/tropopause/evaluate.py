@@ -61,7 +61,7 @@ def evaluate(split: Split, model: Model, job: Job) -> Report:
     corridor = assessment.in_corridor(meridional_gradient(test.pressure))
     increases = _importance(model, test, job)
     tables = [
-        assessment.main_table(pressure, gradient, f"{len(test)} scenes against {test.label}. {note}".strip()),
+        assessment.main_table(pressure, gradient, f"{len(test)} scenes; label: {test.label}. {note}".strip()),
         assessment.margin_table(pressure, gradient),
         assessment.month_table(test, ours, uncertainty, fields[CLIMATOLOGY]),
         *_skill_tables(pressure, gradient, corridor),
