@@ -13,7 +13,7 @@ from opsd.pipelines.learning import Job, Sample
 from scripts.station_corpus import SITES, month_samples, read_station
 
 BUNDLE = Path(__file__).parents[1] / "models" / "stations"
-PRETRAINING = {"start": "nothing", "gaps": 10_000, "validation_gaps": 2_000, "epochs": 4, "width": 128}
+PRETRAINING = {"start": "nothing", "gaps": 10_000, "validation_gaps": 2_000, "epochs": 4}
 # A scene carries its own position, so only the defaults of these settings are used.
 SETTINGS = StationSettings(name="any", latitude=0, longitude=0, elevation=0, utc_offset="+00:00")
 CREDIT = """\

@@ -30,7 +30,7 @@ GAPS = {1: 2000, 6: 600, 24: 300, 168: 100}
 TEST_YEARS = {"US-Tw3": 2017, "US-ARM": 2012, "Tucson": 2024, "BellaVista": 2024}
 NEIGHBOURS = {"BellaVista": "Proviantdepot"}
 # Enough steps that the paper's model gets the CPU time of the default filler's pretraining and fitting.
-PAPER_STEPS = {"US-Tw3": 6000, "US-ARM": 9000}
+PAPER_STEPS = {"US-Tw3": 7000, "US-ARM": 14000}
 # RMSE of LightGBM on covariates and the gap's edges ("LGBM+"), measured apart from opsd by this protocol
 # with other random gaps. By site, variable and outage; for 1 h, 6 h, 24 h and 7 d.
 LIGHTGBM = {
@@ -158,6 +158,7 @@ def report(folder, run):
     if site in ("US-Tw3", "US-ARM"):
         theirs = [LIGHTGBM[site, v][outage][list(GAPS).index(length)] for v, outage, length in table.index]
         print("Over LGBM+:", summary(table["rmse"] / theirs))
+        print("Over LGBM+, without Rn:", summary((table["rmse"] / theirs).drop("Rn")))
     if "SWC" in table.index:
         print(f"SWC over the straight line, at worst: {(table['rmse'] / table['line'])['SWC'].max():.3f}")
     print("Coverage by gap length:", table["coverage"].groupby("length").mean().round(3).to_dict())

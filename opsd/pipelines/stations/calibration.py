@@ -44,6 +44,10 @@ class Calibration:
     share: Floats
     factor: Floats
 
+    def __post_init__(self) -> None:
+        if {self.share.shape, self.factor.shape} != {_SHAPE}:
+            raise ValueError("its calibration is for other variables or kinds of gap")
+
     @classmethod
     def neutral(cls) -> Self:
         return cls(np.ones(_SHAPE), np.ones(_SHAPE))
@@ -60,7 +64,10 @@ class Calibration:
             if blend:
                 for k, rows in enumerate(groups):
                     rows = rows if counts[k] >= _PRIOR_GAPS else own[own]
-                    fitted.share[target, k] = _cautious_share(offered[rows], needed[rows], gap[rows])
+                    share, error = _best_share(offered[rows], needed[rows], gap[rows])
+                    # In doubt, soil water keeps to the straight line, and the others to the method.
+                    share += -error if TARGETS[target] == "SWC" else error
+                    fitted.share[target, k] = np.clip(share, 0, 1)
             miss = np.abs(fitted.share[target, kind] * offered - needed) / (Z90 * sigma[own])
             pooled = max(np.quantile(miss, 0.9), 1e-3)
             factors = np.array([np.quantile(miss[rows], 0.9) if rows.any() else 0 for rows in groups])
@@ -68,9 +75,9 @@ class Calibration:
         return fitted
 
 
-def _cautious_share(offered: Floats, needed: Floats, gap: Indices) -> float:
-    """The least-squares share less one standard error, so that a doubtful gain leaves the straight line."""
+def _best_share(offered: Floats, needed: Floats, gap: Indices) -> tuple[float, float]:
+    """The least-squares share and its standard error."""
     total = offered @ offered + 1e-12
     share = offered @ needed / total
     error = np.linalg.norm(np.bincount(gap, offered * (needed - share * offered))) / total
-    return float(np.clip(share - error, 0, 1))
+    return float(share), float(error)

@@ -58,7 +58,7 @@ def _sides(values: Floats, gap: Gap, hours: Indices) -> list[_Side]:
 
 
 def _edge_proposals(side: _Side, fits: list[local.Estimate], hours: Indices) -> list[Floats]:
-    """Anomalies that may carry into the gap: the edge's, its trend, and the same hour's on the nearest day."""
+    """Anomalies that may carry into the gap: the edge's, its trend, the same hour's on the nearest day."""
     alone, driven = fits[0].residual, fits[-1].residual
     edge, behind = side.known[:2]
     day_away = hours + 24 * np.sign(edge - hours) * np.ceil(side.distance / 24).astype(int)

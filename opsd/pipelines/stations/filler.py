@@ -78,12 +78,15 @@ class Filler:
 
 
 def _gaps(record: Record, wanted: range, limit: int) -> Iterator[Gap]:
+    # A scene runs on into the future. An open end reaches only as far as there is anything to see or to fill.
+    logged = np.flatnonzero(~np.isnan(record.values).all(axis=0))
+    first, end = int(logged.min(initial=wanted.start)), int(logged.max(initial=wanted.stop - 1)) + 1
     for target in range(len(TARGETS)):
         for start, stop in missing_runs(record.values[target]):
             if stop == len(record):
-                stop = min(stop, start + limit)
+                stop = min(end, start + limit)
             elif start == 0:
-                start = max(0, stop - limit)
+                start = max(first, stop - limit)
             gap = Gap(target, start, stop)
             is_wanted = start < wanted.stop and stop > wanted.start
             if is_wanted and 0 < stop - start <= limit and record.can_fill(gap):
@@ -95,9 +98,9 @@ def load_filler(bundle: Bundle) -> Filler:
     kind, details = bundle.manifest.kind, bundle.manifest.details
     try:
         tensors = load_file(bundle.path / WEIGHTS)
-        calibration = Calibration(tensors.pop("calibration.share"), tensors.pop("calibration.factor"))
         if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
             raise ValueError("its weights are not finite")
+        calibration = Calibration(tensors.pop("calibration.share"), tensors.pop("calibration.factor"))
         method: Method
         if kind == PAPER_KIND:
             from opsd.pipelines.stations.sequence import load_cascade

@@ -22,6 +22,8 @@ _GAPS_PER_BATCH = 2500
 _ROWS_PER_STEP = 512
 # Beyond this many local sigmas an error counts linearly, so that a few faults do not rule the fit.
 _OUTLIER = 6.0
+# The learning rate and the weight decay. Strong decay serves new stations, but would undo the pretraining.
+_FRESH, _TUNING = (2e-3, 0.6), (7e-4, 0.1)
 Weights = dict[str, Floats]
 # A record, the hours that may be hidden, how many gaps, their seed, and the share with fewer sensors.
 _Order = tuple[Record, NDArray[np.bool_], int, tuple[int, ...], float]
@@ -105,12 +107,15 @@ class _Lessons:
         return total / len(self.needed)
 
 
-def _descend(start: Weights, lessons: _Lessons, epochs: int, rate: float, seed: int) -> Iterator[Weights]:
+def _descend(
+    start: Weights, lessons: _Lessons, epochs: int, pace: tuple[float, float], seed: int
+) -> Iterator[Weights]:
     """The running mean of the weights after each epoch."""
     weights = {name: torch.tensor(values, requires_grad=True) for name, values in start.items()}
     mean = {name: torch.tensor(values) for name, values in start.items()}
     steps = epochs * -(-len(lessons.needed) // _ROWS_PER_STEP)
-    optimiser = torch.optim.AdamW(weights.values(), rate, weight_decay=DECAY, fused=True)
+    rate, decay = pace
+    optimiser = torch.optim.AdamW(weights.values(), rate, weight_decay=decay, fused=True)
     random, step = torch.Generator().manual_seed(seed), 0
     for _ in range(epochs):
         for rows in torch.randperm(len(lessons.needed), generator=random).split(_ROWS_PER_STEP):
@@ -125,19 +130,15 @@ def _descend(start: Weights, lessons: _Lessons, epochs: int, rate: float, seed: 
         yield {name: values.numpy().copy() for name, values in mean.items()}
 
 
-DECAY = 0.1
-RATES = [2e-3, 7e-4]
-
-
 def fit_weights(
     start: Weights | None, training: Examples, validation: Examples, options: Options, job: Job
 ) -> tuple[Weights, int]:
     """The weights that do best on the validation gaps, and their epoch; 0 means that `start` was kept."""
-    rate = RATES[start is not None]
+    pace = _TUNING if start else _FRESH
     best = start or fresh_weights(options.width, job.seed)
     judge = _Lessons(validation)
     least, best_epoch = judge.mean_loss(best), 0
-    for epoch, weights in enumerate(_descend(best, _Lessons(training), options.epochs, rate, job.seed), 1):
+    for epoch, weights in enumerate(_descend(best, _Lessons(training), options.epochs, pace, job.seed), 1):
         if (loss := judge.mean_loss(weights)) < least:
             best, least, best_epoch = weights, loss, epoch
         job.progress("training the corrector", epoch, options.epochs)

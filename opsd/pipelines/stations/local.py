@@ -150,8 +150,11 @@ def _terms(around: Surroundings, used: Indices) -> Floats:
     terms[-3] = np.linspace(-1, 1, len(around.sun))
     terms[-2:] = waves * terms[-3]
     cycles = (around.course - around.course.mean(axis=1, keepdims=True)) / around.spread[:, None]
+    # A regression knows nothing of a driver far outside the range that it was fitted to.
+    fitted = around.anomaly[used][:, around.weights > 0]
+    anomalies = around.anomaly[used].clip(fitted.min(axis=1)[:, None] - 1, fitted.max(axis=1)[:, None] + 1)
     for k, channel in enumerate(used):
-        _expand(around.anomaly[channel], cycles[channel], clock, terms[k * _TERMS : (k + 1) * _TERMS])
+        _expand(anomalies[k], cycles[channel], clock, terms[k * _TERMS : (k + 1) * _TERMS])
     return terms
 
 

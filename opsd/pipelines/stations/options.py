@@ -20,7 +20,7 @@ class Options(Table):
     start: str = "bundled"
     epochs: int = Field(default=6, ge=1, le=1000)
     # Used only when starting from nothing.
-    width: int = Field(default=192, ge=4, le=1024)
+    width: int = Field(default=128, ge=4, le=1024)
 
     # The paper's model and its rivals.
     steps: int = Field(default=600, ge=1, le=1_000_000)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from opsd.errors import UsageError
 from opsd.pipelines.learning import Fitted, Job, Sample, Split
@@ -45,7 +45,8 @@ def fit(train: Sequence[Sample], validation: Sequence[Sample], out: Path, job: J
     fit_kind = _fit_paper if options.kind == PAPER_KIND else _fit_corrector
     tensors, calibration, details, description = fit_kind(histories(train, validation), options, job)
     tensors |= {f"calibration.{name}": table for name, table in vars(calibration).items()}
-    save_file({name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}, out / WEIGHTS)
+    # save_file would make a file that only its owner can read.
+    (out / WEIGHTS).write_bytes(save({name: np.ascontiguousarray(x) for name, x in tensors.items()}))
     return Fitted(options.kind, details, description)
 
 
