@@ -7,6 +7,7 @@ import sys
 import sysconfig
 import venv
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 import xarray as xr
@@ -20,19 +21,20 @@ def run(*command, folder, **variables):
     return done
 
 
-def wheel(folder):
-    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, folder=CHECKOUT)
-    return next(folder.glob("*.whl"))
+def test_a_wheel_built_from_the_source_archive_holds_every_file_and_the_models(tmp_path):
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, folder=CHECKOUT)
+    expected = {
+        f"{prefix}/{path.relative_to(folder)}": path.read_bytes()
+        for folder, prefix in ((CHECKOUT / "opsd", "opsd"), (CHECKOUT / "models", "opsd/registry/bundled"))
+        for path in folder.rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    with ZipFile(next(tmp_path.glob("geo_opsd-*.whl"))) as wheel:
+        assert {name: wheel.read(name) for name in wheel.namelist() if name.startswith("opsd/")} == expected
 
 
-def git_url(folder):
-    if not (CHECKOUT / ".git").exists():
-        pytest.skip("this is not a git checkout")
-    return f"git+{CHECKOUT.as_uri()}"
-
-
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_the_demo_publishes_all_three_products_with_the_bundled_models(source, tmp_path, check_cf):
+@pytest.mark.skipif(not (CHECKOUT / ".git").exists(), reason="this is not a git checkout")
+def test_the_demo_publishes_all_three_products_when_installed_from_a_git_url(tmp_path, check_cf):
     venv.create(tmp_path / "env")
     python, opsd = tmp_path / "env/bin/python", tmp_path / "env/bin/opsd"
     # The libraries are borrowed. The checkout is not, as .pth files are read in site folders only.
@@ -40,7 +42,7 @@ def test_the_demo_publishes_all_three_products_with_the_bundled_models(source, t
         sysconfig.get_path("purelib")
     )
     options = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
-    run(python, "-m", "pip", "install", *options, source(tmp_path), folder=tmp_path)
+    run(python, "-m", "pip", "install", *options, f"git+{CHECKOUT.as_uri()}", folder=tmp_path)
     assert str(tmp_path) in run(python, "-c", "import opsd; print(opsd.__file__)", folder=tmp_path).stdout
 
     said = run(opsd, "demo", "--once", folder=tmp_path).stdout
