@@ -129,7 +129,7 @@ except UsageError as error:
         fail "the new release refuses the configuration; the installed release is as it was"
     [[ -e $state/ledger.sqlite ]] || return 0
     backup=$state/backups/ledger-before-${release##*/}.sqlite
-    as_daemon mkdir -p "$state/backups"
+    [[ -d $state/backups ]] || as_daemon mkdir -m 2770 "$state/backups"
     as_daemon "$release/bin/opsd" ledger backup "$backup" --config "$etc/opsd.toml" >/dev/null ||
         fail "the ledger could not be backed up; the installed release is as it was"
     echo "The ledger is backed up in $backup."
