@@ -38,7 +38,7 @@ def run_once(config: Config, clock: Clock = SYSTEM_CLOCK) -> None:
         engine.poll()
         _finish(engine)
         with closing(Learning(config, engine.site.registry, clock)) as learning:
-            if not engine.draining:
+            if not engine.draining and _may_train(engine.site):
                 learning.tick()
             while learning.busy and not engine.draining:
                 engine.turn()
@@ -77,6 +77,14 @@ def _look_for_models(site: Site) -> None:
         if active != (site.ledger.fact(f"models/{pipeline}") or []):
             site.ledger.set_fact(f"models/{pipeline}", active)
             slots.rerun(site.ledger, pipeline, slots.State.NO_MODEL)
+
+
+def _may_train(site: Site) -> bool:
+    """Otherwise the learner would only score stations for metrics, which a single run does not serve."""
+    config = site.config
+    lacks_model = bool(config.stations) and not site.registry.active("stations")
+    has_references = any(settings.references for settings in config.series().values())
+    return has_references or lacks_model or config.training.retrain_days is not None
 
 
 def _finish(engine: Engine) -> None:
