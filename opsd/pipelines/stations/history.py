@@ -31,7 +31,7 @@ def month_hours(record: Record, month: datetime) -> slice:
 
 
 def histories(train: Sequence[Sample], validation: Sequence[Sample]) -> list[History]:
-    """A margin repeats hours of the next month, which may be held out, so only a scene's own month is kept."""
+    """A margin repeats hours of the next month, which may be held out, so only a scene's own are kept."""
     stations = defaultdict(list)
     for validating, samples in enumerate((train, validation)):
         for sample in samples:

@@ -78,8 +78,9 @@ def _fit_corrector(stations: Sequence[History], options: Options, job: Job) -> _
     description = [
         "Ridge regressions on the other variables and kriging, fitted around each gap, give first estimates. "
         f"A network of {sum(w.size for w in weights.values()):,} weights corrects them and gives their "
-        f"uncertainty. It started from {origin or 'nothing'} and learnt from {len(np.unique(training.gap)):,} "
-        f"artificial gaps. Validation chose epoch {epoch} of {options.epochs}, and the network's share "
+        f"uncertainty. It started from {origin or 'nothing'} and learnt from "
+        f"{len(np.unique(training.gap)):,} artificial gaps. "
+        f"Validation chose epoch {epoch} of {options.epochs}, and the network's share "
         "beside a straight line (one variable missing / outage):\n",
         "| Variable | " + " | ".join(LENGTH_CLASSES) + " |",
         "|---" * (1 + len(LENGTH_CLASSES)) + "|",
@@ -104,7 +105,8 @@ def _fit_paper(stations: Sequence[History], options: Options, job: Job) -> _Resu
     }
     description = [
         "The Transformer-CNN, one network for each variable, applied as a cascade. It sees other variables "
-        f"only. Each network took {options.steps:,} steps. Out-of-bag scores chose these drivers, best first:\n",
+        f"only. Each network took {options.steps:,} steps. "
+        "Out-of-bag scores chose these drivers, best first:\n",
         *(f"- {name}: {', '.join(chosen)}" for name, chosen in drivers.items()),
     ]
     return (
