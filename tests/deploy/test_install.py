@@ -152,7 +152,12 @@ def test_an_upgrade_backs_the_ledger_up_and_republishes_nothing(site):
     stamps = {path: path.stat().st_mtime_ns for path in site.state.glob("store/tropopause/**/*.*")}
     assert before["newest"]["slot"] and before["models"]
 
-    site.install()
+    unused, in_use = old.with_name("unused"), old.with_name("in-use")
+    unused.mkdir()
+    in_use.mkdir()
+    with subprocess.Popen([f"{in_use}/bin/python"], executable="cat", stdin=subprocess.PIPE):
+        site.install()
+    assert set(old.parent.iterdir()) == {site.release, old, in_use}
     assert site.release != old == (site.prefix / "opt/opsd/previous").resolve()
     assert (site.path.read_text(), site.directives("User")) == (settings, [str(DAEMON)])
     (backup,) = site.state.glob("backups/*.sqlite")
