@@ -1,10 +1,11 @@
 """Peak memory of training the profile models, on simulated archives ten times apart in size."""
 
 import multiprocessing
+import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime
-from functools import cache
+from itertools import cycle
 from pathlib import Path
 
 from benchmarks.harness import Result, peak_memory_mb
@@ -15,23 +16,32 @@ from opsd.pipelines.profiles.options import PAPER_SAMPLES
 from opsd.simulate.scenes import samples
 from opsd.times import HOUR
 
-# Open sea, so that every level has every sample.
+# Open sea, so that every node gives a sample.
 SETTINGS = ProfileSettings(south=15, north=26, west=147, east=158)
-HOURS = (100, 1000)
 POINTS = 2000
 # Memory depends neither on how many trees or epochs follow, nor on the weather being new each hour.
 OPTIONS = {"preset": "paper", "trees": 1, "epochs": 1, "threads": 1, "points_per_hour": POINTS}
-DISTINCT_HOURS = 8
-# What LightGBM itself holds for each sample of one model: 16 bins, label, score, gradient and hessian in
-# two orders, and three row indices. Ours on top: the bins and the label as they travel to the fit.
-ONE_MODEL_BYTES = 16 + 4 + 8 + 16 + 12 + 20
+DISTINCT_HOURS = 4
+# Levels are fitted one after another, so two show as much as 27, and leave time for a larger archive.
+GROUND = 130  # hPa
+# What LightGBM holds for each sample of one model: 16 bins, the label in C++ and in Python, the score,
+# gradient and hessian in two orders, and three row indices. On top: the dataset file and the residual,
+# which travel to the fit by value.
+ONE_MODEL_BYTES = 16 + 8 + 8 + 16 + 12 + 20 + 4
+# The hours of the smaller archive, which fill the spool's chunks, and the growth allowed for each sample.
+MODELS = {"lightgbm": (192, ONE_MODEL_BYTES), "network": (96, 10)}
 
 
 def peak(model, hours):
+    def loaders(sample):
+        scene, reference = sample.scene(), sample.reference()
+        reference["surface_pressure"][:] = GROUND
+        return lambda: scene, lambda: reference
+
     start = datetime(2023, 7, 1, tzinfo=UTC)
-    distinct = samples("profiles", [start + 5 * k * HOUR for k in range(DISTINCT_HOURS)], settings=SETTINGS)
-    loaders = [(cache(sample.scene), cache(sample.reference)) for sample in distinct]
-    archive = [Sample(start + k * HOUR, *loaders[k % DISTINCT_HOURS]) for k in range(hours)]
+    slots = [start + k * HOUR for k in range(hours)]
+    distinct = list(map(loaders, samples("profiles", slots[:DISTINCT_HOURS], settings=SETTINGS)))
+    archive = [Sample(slot, *pair) for slot, pair in zip(slots, cycle(distinct))]
     with tempfile.TemporaryDirectory() as folder:
         job = Job(SETTINGS, Path(folder, "work"), options=OPTIONS | {"model": model})
         train.fit(archive, archive[:2], Path(folder, "bundle"), job)
@@ -39,10 +49,12 @@ def peak(model, hours):
 
 
 def run():
-    small, large = (hours * POINTS for hours in HOURS)
-    for model, allowed in (("lightgbm", ONE_MODEL_BYTES), ("network", 10)):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-            low, high = pool.map(peak, [model] * 2, HOURS)
+    workers, context = min(len(os.sched_getaffinity(0)), 2), multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(workers, context, max_tasks_per_child=1) as pool:
+        peaks = {model: pool.map(peak, [model] * 2, (10 * n, n)) for model, (n, _) in MODELS.items()}
+        peaks = {model: list(results) for model, results in peaks.items()}
+    for model, (hours, allowed) in MODELS.items():
+        (high, low), large, small = peaks[model], 10 * hours * POINTS, hours * POINTS
         growth = max(high - low, 0) / (large - small)
         yield Result(f"{model}: peak with {small:,} samples", low, "MB")
         yield Result(f"{model}: peak with {large:,} samples", high, "MB")

@@ -127,8 +127,11 @@ def _fits(
         known = np.isfinite(errors).all(axis=0) & ~validation.is_sounding
         rows = level_features(validation.profiles[:, level], validation.surface)[known]
         for variable, _ in group:
-            residuals = [chunk.residuals()[variable].copy() for chunk in chunks] or [np.zeros(1, np.float32)]
-            yield Fit(binned, np.concatenate(residuals), rows, errors[variable, known], parameters)
+            yield Fit(binned, _residuals(chunks, variable), rows, errors[variable, known], parameters)
+
+
+def _residuals(chunks: list[_ChunkAtLevel], variable: int) -> Floats:
+    return np.concatenate([c.residuals()[variable].copy() for c in chunks] or [np.zeros(1, np.float32)])
 
 
 def _binned(chunks: list[_ChunkAtLevel], parameters: dict[str, Any], path: Path) -> bytes:
