@@ -8,11 +8,17 @@ FOLDER takes the samples, the network's checkpoints and the whole report, as rep
 import sys
 from pathlib import Path
 
+import numpy as np
+from metpy import calc
+from metpy.units import units
+
 from opsd.cli.console import print_table
 from opsd.config.profiles import ProfileSettings
+from opsd.formats.netcdf import from_bytes, to_bytes
 from opsd.lifecycle.report import Evaluation
 from opsd.pipelines.learning import Job
 from opsd.pipelines.profiles import evaluate, infer, train
+from opsd.pipelines.profiles.columns import VARIABLES
 from opsd.registry.bundle import open_bundle
 from opsd.simulate.scenes import samples
 from scripts.build_profiles_model import BUNDLE, OPTIONS, SLOTS, show_progress
@@ -21,15 +27,32 @@ from scripts.build_profiles_model import BUNDLE, OPTIONS, SLOTS, show_progress
 SHOWN = ("RMSE", "TPW and CAPE", "Bias and RMSE", "Change in RMSE")
 
 
+def humidity_errors(sample, model):
+    """The largest distance of a stored product's RH from that of its T and Q, by two saturation formulas."""
+    product = from_bytes(to_bytes(infer.infer(sample.scene(), model, ProfileSettings())))
+    kelvin, vapour, humidity = (product[name].values.astype(float) for name in VARIABLES)
+    pressure = product["pressure"].values[:, None, None]
+    metpy = calc.relative_humidity_from_mixing_ratio(
+        pressure * units.hPa, kelvin * units.K, vapour * units("g/kg")
+    ).m_as("percent")
+    saturation = 6.112 * np.exp(17.67 * (kelvin - 273.15) / (kelvin - 29.65))
+    paper = 100 * pressure * vapour / (622 + vapour) / saturation
+    return [np.nanmax(np.abs(humidity - theirs)) for theirs in (metpy, paper)]
+
+
 def main(folder):
     split, bundle = train.split(samples("profiles", SLOTS)), open_bundle(BUNDLE)
     job = Job(ProfileSettings(), folder, options=OPTIONS, progress=show_progress)
-    report = evaluate.evaluate(split, infer.load_model(bundle), job)
+    model = infer.load_model(bundle)
+    report = evaluate.evaluate(split, model, job)
     Evaluation(bundle, "", split.test, report).write(folder / "report.html")
     for table in report.tables:
         if table.title.startswith(SHOWN):
             print(f"\n{table.title} (simulated). {table.note}")
             print_table(table.columns, table.rows)
+    errors = [humidity_errors(sample, model) for sample in split.test[::23]]
+    print(f"\nLargest error of RH in {len(errors)} whole products, in points")
+    print_table(["MetPy", "the paper's formula"], [np.max(errors, axis=0).tolist()])
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ from opsd.science.scores import scores
 
 _COLOURS = {"unrefined": "0.35", "LightGBM": "tab:blue", "network": "tab:orange", "ERA5": "tab:green"}
 _STATION_LEVEL = 925
-_MAP_CELLS = (18, 26)
+_MOST_MAP_CELLS = 27
+_NODE_STEP = 0.25
 
 
 def figures(
@@ -123,16 +124,21 @@ def _scatter(trial: Trial) -> Figure:
                     linewidths=0,
                 )
                 ax.axline((0, 0), slope=1, color="tab:red", linewidth=0.8)
-                ax.set_title(f"{name}: bias {score.bias:+.3g}, RMSE {score.rmse:.3g}")
+                digits = 0 if key == "cape" else 2
+                ax.set_title(f"{name}: bias {score.bias:+.{digits}f}, RMSE {score.rmse:.{digits}f}")
     return figure
+
+
+def _cell_edges(*axes: NDArray[Any]) -> list[NDArray[Any]]:
+    """Square cells of whole nodes, so that none is empty for lying between two."""
+    step = _NODE_STEP * (max(map(np.ptp, axes)) / _NODE_STEP // _MOST_MAP_CELLS + 1)
+    return [np.arange(axis.min() - _NODE_STEP / 2, axis.max() + step, step) for axis in axes]
 
 
 def _error_maps(trial: Trial) -> Figure:
     figure, axes = _panels(2, 3, 5.6, sharex=True, sharey=True)
     found = trial.matchups
-    edges = [
-        np.histogram_bin_edges(axis, n) for axis, n in zip((found.lat, found.lon), _MAP_CELLS, strict=True)
-    ]
+    edges = _cell_edges(found.lat, found.lon)
     for row, (key, (reference, results)) in zip(axes, trial.derived.items(), strict=True):
         errors = np.array([results[name] - reference for name in ("unrefined", trial.model)])
         known = np.isfinite(errors).all(axis=0)

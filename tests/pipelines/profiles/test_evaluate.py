@@ -112,6 +112,11 @@ def test_the_report_has_every_breakdown(report):
     assert len(report.figures) == 9
 
 
+def test_the_error_maps_of_a_small_box_have_no_empty_cells(report):
+    cells = report.figures["Where TPW and CAPE err against ERA5"].axes[0].collections[0].get_array()
+    assert cells.shape == (17, 21) and cells.count() == cells.size
+
+
 def test_one_hour_without_radiosondes_still_gives_a_report(models, tmp_path):
     sample = edited(archive()[-1], reference=lambda reference: reference[list(VARIABLES)])
     report = evaluate(Split([], [], [sample]), models["network"], job_in(tmp_path, rival=True))
