@@ -14,7 +14,7 @@ from opsd.pipelines.stations.hiding import GAPS, hidden_hours
 from opsd.pipelines.stations.history import histories
 from opsd.pipelines.stations.options import Options
 from opsd.pipelines.stations.variables import TARGETS, VARIABLES
-from opsd.science.scores import coverage, scores
+from opsd.science.scores import Scores, coverage, scores
 
 if TYPE_CHECKING:
     from opsd.pipelines.stations.fit_cascade import Selection
@@ -74,6 +74,11 @@ def evaluate(split: Split, model: Any, job: Job) -> Report:
     return Report(tables, figures(results, names, selections))
 
 
+def _score(hours: pd.DataFrame, name: str, outage: bool) -> Scores:
+    rows = hours[(hours["variable"] == name) & (hours["outage"] == outage)]
+    return scores(rows["value"].to_numpy(float), rows["truth"].to_numpy(float))
+
+
 def _rankings(
     results: Mapping[str, pd.DataFrame], names: list[str], absent: list[str]
 ) -> Iterator[ReportTable]:
@@ -85,20 +90,12 @@ def _rankings(
             "with two variables or more, and XGBoost needs the xgboost extra."
         )
     for outage, case in _CASES.items():
-        scored = {
-            model: [
-                scores(
-                    *hours.loc[(hours["variable"] == name) & (hours["outage"] == outage), ["value", "truth"]]
-                    .to_numpy(float)
-                    .T
-                )
-                for name in names
-            ]
-            for model, hours in results.items()
-        }
+        scored = {model: [_score(hours, name, outage) for name in names] for model, hours in results.items()}
         for measure in ("rmse", "mae", "r2"):
             columns = [name if measure == "r2" else f"{name} ({VARIABLES[name].units})" for name in names]
-            rows = [[model, *(float(getattr(s, measure)) for s in row)] for model, row in scored.items()]
+            rows: list[Any] = [
+                [model, *(float(getattr(s, measure)) for s in row)] for model, row in scored.items()
+            ]
             yield ReportTable(f"{measure.upper()}, {case}", ["Model", *columns], rows, note)
             note = ""
 

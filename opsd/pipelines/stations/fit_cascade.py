@@ -64,13 +64,20 @@ def _out_of_bag_error(forest: RandomForestRegressor, drivers: Floats, target: Fl
 
 def _select(task: tuple[list[str], Floats, Floats, int, int]) -> Selection:
     names, drivers, target, trees, seed = task
-    forest = RandomForestRegressor(trees, max_features=0.5, min_samples_leaf=3, random_state=seed)
-    intact = _out_of_bag_error(forest.fit(drivers, target), drivers, target)
+
+    def grow(chosen: Floats) -> RandomForestRegressor:
+        # With fewer than three to choose from, splits would be random, and a second driver would never pay.
+        tried = max(min(chosen.shape[1], 3), chosen.shape[1] // 2)
+        forest = RandomForestRegressor(trees, max_features=tried, min_samples_leaf=3, random_state=seed)
+        return forest.fit(chosen, target)
+
+    forest = grow(drivers)
+    intact = _out_of_bag_error(forest, drivers, target)
     shuffled, columns = np.random.default_rng(seed).permutation(drivers), np.arange(len(names))
     rises = [_out_of_bag_error(forest, np.where(columns == k, shuffled, drivers), target) for k in columns]
     order = np.argsort(rises)[::-1]
     best = (drivers[:, order[: count + 1]] for count in columns)
-    errors = [_out_of_bag_error(forest.fit(chosen, target), chosen, target) for chosen in best]
+    errors = [_out_of_bag_error(grow(chosen), chosen, target) for chosen in best]
     return Selection({names[k]: rises[k] - intact for k in order}, errors)
 
 

@@ -38,13 +38,20 @@ def test_the_out_of_bag_error_is_scikit_learns():
     assert _out_of_bag_error(forest, drivers, target) == pytest.approx(expected)
 
 
-def test_selection_ranks_sunshine_first_for_net_radiation_and_drops_noise(tmp_path):
+def test_selection_ranks_sunshine_first_and_noise_last_for_net_radiation(tmp_path):
     source = record(names=["Ta", "Rn", "SW"])
     source.values[NAMES.index("P")] = np.random.default_rng(0).normal(size=len(source))
     selections = select_drivers(source, Options(trees=40, rows=7000), job(tmp_path))
     assert list(selections) == ["Ta", "Rn"]
     assert list(selections["Rn"].importance) == ["SW", "Ta", "P"]
-    assert "P" not in selections["Rn"].chosen
+
+
+def test_selection_keeps_a_weak_second_driver_and_drops_noise(tmp_path):
+    source = record(names=["Ta"])
+    strong, weak, *noise = np.random.default_rng(0).uniform(size=(5, len(source)))
+    source.values[0], source.values[-5:] = strong + 0.1 * weak, [strong, weak, *noise]
+    selection = select_drivers(source, Options(trees=40, rows=7000), job(tmp_path))["Ta"]
+    assert selection.chosen == list(NAMES[-5:-3])
 
 
 def test_a_lone_variable_has_no_cascade(tmp_path):

@@ -16,7 +16,7 @@ from scripts.station_corpus import month_samples, read_station
 from tests.pipelines.stations.records import extract, job, record, samples
 
 QUICK = {"gaps": 150, "validation_gaps": 100, "epochs": 2}
-PAPER = {"kind": "transformer-cnn", "steps": 60, "embedding": 8, "trees": 20, "rows": 2100}
+PAPER = {"kind": "transformer-cnn", "steps": 200, "embedding": 16, "trees": 20, "rows": 2100}
 FEW = ["Ta", "Rn", "SW"]
 
 
