@@ -59,7 +59,8 @@ class Validity(Table):
     def describe(self) -> str:
         position = None if self.longitude is None else f"at {self.longitude:g}E"
         months = " ".join(month_abbr[month] for month in self.months) if len(self.months) < 12 else "all year"
-        parts = ("simulated" if self.simulated else "real", self.satellite, position, self.station)
+        subject = self.satellite or self.station or "stations"
+        parts = ("simulated" if self.simulated else "real", subject, position)
         return f"{' '.join(filter(None, parts))}; {months}"
 
 
