@@ -73,6 +73,7 @@ class ClockedRig(Rig):
 
 
 def workers_of(daemon):
+    """The learner is among them while it runs."""
     workers = []
     for child in psutil.Process(daemon.pid).children():
         try:

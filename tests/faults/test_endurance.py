@@ -6,19 +6,27 @@ from opsd.times import HOUR
 from tests.daemon.rig import NOON, PROFILES, TROPOPAUSE, TW3
 from tests.faults.rig import IS_LONG, workers_of
 from tests.faults.test_kills import append_rows
-from tests.servers import fetch
+from tests.servers import fetch, wait_until
 
 DAYS, BATCH_HOURS = (30, 6) if IS_LONG else (3, 24)
 
 
+def own_memory_mb(process):
+    """Without the libraries' pages, which the kernel drops and reads again as it likes."""
+    memory = process.memory_info()
+    return (memory.rss - memory.shared) / 2**20
+
+
 def holdings(rig, daemon):
-    parent, (worker,) = psutil.Process(daemon.pid), workers_of(daemon)
+    # The learner's pass ends by itself, and leaves the one worker.
+    (worker,) = wait_until(lambda: len(found := workers_of(daemon)) == 1 and found)
+    parent = psutil.Process(daemon.pid)
     scratch = [
         path for name in ("blobs", "scratch", "pictures") for path in rig.folder.glob(f"state/{name}/*")
     ]
     return {
-        "parent_mb": parent.memory_info().rss / 2**20,
-        "worker_mb": worker.memory_info().rss / 2**20,
+        "parent_mb": own_memory_mb(parent),
+        "worker_mb": own_memory_mb(worker),
         "open_files": parent.num_fds() + worker.num_fds(),
         "threads": parent.num_threads() + worker.num_threads(),
         "scratch_mb": sum(path.stat().st_size for path in scratch) / 2**20,
