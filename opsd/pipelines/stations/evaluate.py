@@ -86,8 +86,8 @@ def _rankings(
     note = f"Every model fills the same gaps in each held-out month: {gaps}."
     if absent:
         note += (
-            f" Not compared: {', '.join(absent)}. The paper's models need earlier months of one station "
-            "with two variables or more, and XGBoost needs the xgboost extra."
+            f" Not compared: {', '.join(absent)}. `opsd evaluate stations` fits these to the other months "
+            "of a station with two variables or more; XGBoost needs the xgboost extra."
         )
     for outage, case in _CASES.items():
         scored = {model: [_score(hours, name, outage) for name in names] for model, hours in results.items()}
