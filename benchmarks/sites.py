@@ -49,7 +49,7 @@ class Stopwatch:
     def time(self, *words, status=0):
         start = time.perf_counter()
         answer = self.rig.opsd(*words, status=status)
-        assert "opsd: " not in answer.err or "gate" in answer.err, answer.err
+        assert "opsd: " not in answer.err or "the gate refuses" in answer.err, answer.err
         return time.perf_counter() - start, answer
 
 

@@ -1,4 +1,4 @@
-"""`opsd train` and `opsd evaluate` on simulated archives of six days and of sixty, with small models."""
+"""`opsd train` and `opsd evaluate` on simulated archives of 24 days and of 240, with small models."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -6,7 +6,7 @@ from benchmarks.sites import Stopwatch, archive_scenes, at_two_sizes
 from opsd.times import hours
 from tests.daemon.rig import PROFILES, TROPOPAUSE, Rig
 
-START = datetime(2024, 1, 17, tzinfo=UTC)
+START = datetime(2024, 1, 1, tzinfo=UTC)
 CASES = {
     "tropopause": (TROPOPAUSE, ["preset=quick", "epochs=1", "rivals=false"]),
     "profiles": (PROFILES, ["trees=20", "rival=false"]),
@@ -14,17 +14,19 @@ CASES = {
 
 
 def time_all(folder, scale):
-    seconds, end = {}, START + timedelta(days=6 * scale)
+    seconds, end = {}, START + timedelta(days=24 * scale)
     for pipeline, (table, options) in CASES.items():
         rig = Rig(folder / pipeline).configure(table + 'references = ["references"]\n', bundled_models=False)
         timed, span = Stopwatch(rig), ("--from", START, "--to", end)
         chosen = [word for option in options for word in ("--set", option)]
         rig.opsd("simulate", pipeline, *span, "--out", rig.folder, "--no-granules")
-        seconds[f"ledger rebuild, {pipeline}, 6 days"] = archive_scenes(rig, pipeline, hours(START, end))
-        timed(f"train {pipeline}, 6 days", "train", pipeline, *span, *chosen, status=None)
+        seconds[f"ledger rebuild, {pipeline}, 24 days"] = archive_scenes(
+            rig, pipeline, list(hours(START, end))[::5]
+        )
+        timed(f"train {pipeline}, 24 days", "train", pipeline, *span, *chosen, status=None)
         model = rig.json("models", "list")[-1]["id"]
         report = ("--model", model, "--out", rig.folder)
-        timed(f"evaluate {pipeline}, 6 days", "evaluate", pipeline, *span, *chosen, *report)
+        timed(f"evaluate {pipeline}, 24 days", "evaluate", pipeline, *span, *chosen, *report)
         seconds |= timed.seconds
     return seconds
 
