@@ -1,16 +1,27 @@
 """The default method: local estimates, corrected by a small network. Serving it needs no torch."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from opsd.pipelines.stations.calibration import Z90
 from opsd.pipelines.stations.features import PROPOSALS, describe
 from opsd.pipelines.stations.record import Floats, Gap, Record
 
 KIND = "local-corrector"
+
+
+def one_thread() -> AbstractContextManager[object]:
+    """A gap's matrices are so small that numpy's and scipy's thread pools only get in each other's way."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+_thread_pools = cache(ThreadpoolController)
 
 
 def forward(weights: Mapping[str, Any], columns: Any, library: Any = np) -> tuple[Any, Any]:
@@ -48,5 +59,7 @@ class Corrector:
     def estimate(self, record: Record, gaps: Sequence[Gap]) -> Iterator[tuple[Floats, Floats]]:
         for gap in gaps:
             window, placed = record.window(gap)
-            features = describe(window, placed, placed.hours)
-            yield apply(self.weights, features.base, features.scale, features.columns)
+            with one_thread():
+                features = describe(window, placed, placed.hours)
+                filled = apply(self.weights, features.base, features.scale, features.columns)
+            yield filled

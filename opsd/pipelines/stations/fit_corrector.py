@@ -30,7 +30,8 @@ _Order = tuple[Record, NDArray[np.bool_], int, tuple[int, ...], float]
 
 
 def _make_batch(order: _Order) -> dict[str, NDArray]:
-    made = [Examples.of(exercise, number) for number, exercise in enumerate(exercises(*order))]
+    with corrector.one_thread():
+        made = [Examples.of(exercise, number) for number, exercise in enumerate(exercises(*order))]
     # safetensors writes memory as it lies, whatever the order of its axes.
     return {name: np.ascontiguousarray(field) for name, field in join(made).items()} if made else {}
 
