@@ -1,5 +1,6 @@
 """A long tropopause reprocess from simulated scenes, beside a bare loop, and a live hour in its midst."""
 
+import hashlib
 import multiprocessing
 import os
 import tempfile
@@ -29,13 +30,15 @@ SLOTS = [NOON + hour * HOUR for hour in range(HOURS)]
 
 
 def bare(config, out, slots):
-    """Read, infer, validate and write, with no ledger and no daemon."""
+    """Read, infer, validate and store with a digest, with no ledger and no daemon."""
     archive, pipeline, bundle = Archive(config.store_location), Pipeline("tropopause"), None
     for slot in slots:
         scene = archive.scene("tropopause", "", slot)
         bundle = bundle or select_bundled("tropopause", steps.traits_of(scene))
         product = steps.make_product(pipeline, scene, bundle, config.tropopause)
-        FolderStore(out).put(product_key("tropopause", "", slot), to_bytes(product))
+        data = to_bytes(product)
+        metadata = {"sha256": hashlib.sha256(data).hexdigest()}
+        FolderStore(out).put(product_key("tropopause", "", slot), data, metadata)
 
 
 def time_bare_loop(rig):

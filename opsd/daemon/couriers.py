@@ -13,9 +13,9 @@ from opsd.daemon import delivery, publishing
 from opsd.daemon.delivery import ForeignStoreError, LostBlobError
 from opsd.daemon.site import Post, Site
 from opsd.errors import OpsdError
-from opsd.ledger import counters, outbox
+from opsd.ledger import counters, outbox, slots
 from opsd.ledger.outbox import Kind, Owed
-from opsd.ledger.slots import State
+from opsd.ledger.slots import AT_ONCE, State
 from opsd.registry.registry import Registry
 from opsd.storage.http import exchange
 from opsd.storage.store import open_store
@@ -73,6 +73,8 @@ class Courier:
                 if lost:
                     log.error("staged_file_lost", key=owed.key)
                     publishing.abandon(site, owed, State.FAILED, str(lost))
+                    if owed.kind is Kind.PRODUCT:
+                        slots.update(site.ledger, owed.slot, due=AT_ONCE, rerun=True)
                 else:
                     publishing.record_delivery(site, owed)
             if error:

@@ -18,7 +18,7 @@ from opsd.daemon.dispatch import Dispatcher
 from opsd.daemon.jobs import Job, Outcome, Result, Task
 from opsd.daemon.pictures import Pictures
 from opsd.daemon.polling import Poller
-from opsd.daemon.recording import RETRY, record
+from opsd.daemon.recording import RETRY, Finished, record
 from opsd.daemon.requests import Expander
 from opsd.daemon.retention import Retention
 from opsd.daemon.site import Series, Site
@@ -30,6 +30,8 @@ from opsd.ledger.slots import SlotId
 log = structlog.get_logger()
 IDLE_SECONDS = 0.2
 DISK_PAUSE_SECONDS = 2
+# A request's products are gathered for this long, to share one transaction and one round of uploads.
+GATHER_SECONDS = 0.15
 
 
 class Engine:
@@ -52,7 +54,8 @@ class Engine:
         self._clusters = Clusters(self.post, self._finished, self._expander.finish)
         self.store, self.webhook = StoreCourier(site, self.post), WebhookCourier(site, self.post)
         self._started: dict[SlotId, float] = {}
-        self._outcomes: list[tuple[Job, Outcome, float]] = []
+        self._outcomes: list[Finished] = []
+        self._gather_until = 0.0
         self._has_news = True
         self._only: int | None = None
 
@@ -97,10 +100,12 @@ class Engine:
             self._take_events()
             if spool.answer_all(self.site):
                 self.store.look_at_models()
+            self._has_news = False
             # A freed worker gets its next job before the last one is written down.
             if self._outcomes:
                 self._start_jobs(self._requests())
-            self._has_news = False
+                if self._started and time.monotonic() < self._gather_until:
+                    return
             self._record_outcomes()
             if not self.draining:
                 self._expander.advance(self._requests())
@@ -152,19 +157,28 @@ class Engine:
         pool.submit(job, self.site.config.run_timeout_seconds)
 
     def _finished(self, job: Job, outcome: Outcome) -> None:
-        self._outcomes.append((job, outcome, time.monotonic() - self._started.pop(job.slot)))
+        now = time.monotonic()
+        if not self._outcomes:
+            self._gather_until = now + GATHER_SECONDS
+        if not job.request or outcome.result is not Result.PRODUCT:
+            self._gather_until = now
+        self._outcomes.append(Finished(job, outcome, now - self._started.pop(job.slot)))
 
     def _record_outcomes(self) -> None:
-        while self._outcomes:
-            job, outcome, seconds = self._outcomes.pop(0)
+        if not self._outcomes:
+            return
+        finished, self._outcomes = self._outcomes, []
+        for job, _, _ in finished:
             del self._dispatcher.running[job.slot]
-            if job.task is Task.PICTURE and self._pictures:
-                self._pictures.keep(job, outcome)
-                continue
+        runs = [run for run in finished if run.job.task is not Task.PICTURE]
+        for job, outcome, _ in runs:
             self.postponed = outcome.note if outcome.result is Result.POSTPONED else None
             if job.request and self.postponed:
                 self._dispatcher.postpone(
                     job.request, min(RETRY.total_seconds(), self.site.config.poll_seconds)
                 )
-            record(self.site, job, outcome, seconds)
+        record(self.site, runs)
+        for job, outcome, _ in finished:
+            if job.task is Task.PICTURE and self._pictures:
+                self._pictures.keep(job, outcome)
             self._retention.note_run()

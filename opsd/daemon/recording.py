@@ -1,8 +1,9 @@
 """Writing a job's outcome into the ledger, with the intent to publish what it made."""
 
 import time
+from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import structlog
 
@@ -27,40 +28,53 @@ FAILED_RUN = "its run failed; `opsd reprocess --from-raw` reads it again"
 _UNFINISHED = {Refusal.EMPTY, Refusal.DAMAGED, Refusal.FOREIGN, Refusal.COVERAGE, Refusal.IMPLAUSIBLE}
 
 
-def record(site: Site, job: Job, outcome: Outcome, seconds: float) -> None:
-    for described, data in (*outcome.scenes.values(), *filter(None, [outcome.product])):
-        write_atomically(site.blobs / described.sha256, data)
+class Finished(NamedTuple):
+    job: Job
+    outcome: Outcome
+    seconds: float
+
+
+def record(site: Site, runs: Sequence[Finished]) -> None:
+    """All of the runs or none, in one transaction."""
+    site.blobs.mkdir(exist_ok=True)
+    for _, outcome, _ in runs:
+        for scene, data in outcome.scenes.values():
+            write_atomically(site.blobs / scene.sha256, data)
+        # Not synced: its digest is checked before it is sent, and a lost one is made again from its scene.
+        if outcome.product:
+            (site.blobs / outcome.product[0].sha256).write_bytes(outcome.product[1])
+    with site.ledger.transaction():
+        results = [_write_down(site, *run) for run in runs]
+    for run, result in zip(runs, results, strict=True):
+        _log(*run, result)
+
+
+def _write_down(site: Site, job: Job, outcome: Outcome, seconds: float) -> str:
     ledger, pipeline = site.ledger, job.slot.pipeline
-    with ledger.transaction():
-        _judge_inputs(site, job, outcome)
-        for slot, (scene, _) in outcome.scenes.items():
-            slot_id = SlotId(*job.slot.series, slot)
-            slots.set_scene(ledger, slot_id, scene)
-            outbox.add(
-                ledger,
-                Owed(
-                    Kind.SCENE,
-                    slot_id,
-                    keys.scene_key(*slot_id),
-                    scene.metadata(),
-                    _priority(site, job),
-                    job.request,
-                ),
-            )
-        result = (
-            _after_ingest(site, job, outcome) if job.task is Task.INGEST else _after_slot(site, job, outcome)
+    _judge_inputs(site, job, outcome)
+    for slot, (scene, _) in outcome.scenes.items():
+        slot_id = SlotId(*job.slot.series, slot)
+        slots.set_scene(ledger, slot_id, scene)
+        key = keys.scene_key(*slot_id)
+        outbox.add(
+            ledger, Owed(Kind.SCENE, slot_id, key, scene.metadata(), _priority(site, job), job.request)
         )
-        sql = "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
-        ledger.run(sql, *job.slot, site.clock.now(), seconds, result, outcome.note, job.request)
-        counters.count(ledger, "runs", pipeline, outcome.result)
-        counters.count(ledger, "worker_restarts", amount=outcome.worker_lost)
-        for stage, spent in outcome.stage_seconds.items():
-            counters.observe(ledger, "stage_duration", spent, pipeline, stage)
+    result = (_after_ingest if job.task is Task.INGEST else _after_slot)(site, job, outcome)
+    sql = "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
+    ledger.run(sql, *job.slot, site.clock.now(), seconds, result, outcome.note, job.request)
+    counters.count(ledger, "runs", pipeline, outcome.result)
+    counters.count(ledger, "worker_restarts", amount=outcome.worker_lost)
+    for stage, spent in outcome.stage_seconds.items():
+        counters.observe(ledger, "stage_duration", spent, pipeline, stage)
+    return result
+
+
+def _log(job: Job, outcome: Outcome, seconds: float, result: str) -> None:
     product = outcome.product[0] if outcome.product else None
     troubled = outcome.result in (Result.FAILED, Result.CRASHED, Result.POSTPONED)
     (log.error if troubled else log.info)(
         "run_finished",
-        pipeline=pipeline,
+        pipeline=job.slot.pipeline,
         station=job.slot.station,
         slot=None if job.task is Task.INGEST else job.slot.slot,
         task=str(job.task),

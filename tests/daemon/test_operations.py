@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from opsd.formats.netcdf import from_bytes
 from opsd.times import HOUR
 from tests.daemon.rig import NOON, TROPOPAUSE
 from tests.servers import web_server
@@ -239,3 +240,16 @@ def test_check_names_what_to_mend_and_changes_nothing(rig):
 )
 def test_a_mistake_gets_a_message(rig, arguments, status, message):
     assert message in rig.opsd(*arguments, status=status).err
+
+
+def test_a_product_that_a_power_cut_took_before_it_was_sent_is_made_again(rig):
+    (blocker := rig.folder / "store").touch()
+    (path,) = rig.deliver()
+    rig.run(status=1)
+    blocker.unlink()
+    path.unlink()
+    for blob in (rig.folder / "state" / "blobs").iterdir():
+        if "tropopause_pressure" in from_bytes(blob.read_bytes()):
+            blob.write_bytes(b"")
+    assert len(rig.run().events("staged_file_lost")) == 1
+    assert (rig.explain()["state"], rig.latest()["key"]) == ("published", KEY)
