@@ -94,7 +94,7 @@ def read_channel(path: Path, grid: Grid, channel: str, slot: datetime) -> xr.Dat
 
 @lru_cache(maxsize=32)
 def word_table(calibration: Calibration) -> NDArray[np.float32]:
-    """Kelvin for each 16-bit word; NaN if either of the two quality bits at the top is set."""
+    """Kelvin for each word. One with either of the two top bits, its quality, set is clipped to NaN."""
     bits, wavenumber, gain, offset, c0, c1, c2 = calibration
     counts = np.arange(2**14) % 2**bits
     radiance = 1e-5 * (gain * counts + offset)

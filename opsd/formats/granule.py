@@ -137,8 +137,8 @@ def plan_for(view: View, grid: Grid) -> Plan:
 
 
 def kelvin_table(temperatures: NDArray[Any]) -> NDArray[np.float32]:
-    """A table for all 16-bit words, NaN beyond the given counts and for what cannot be a measurement."""
-    table = np.full(2**16, np.nan, np.float32)
+    """NaN for what cannot be a measurement, and in one more entry, to which all higher words are clipped."""
+    table = np.full(temperatures.size + 1, np.nan, np.float32)
     possible = (temperatures >= COLDEST_KELVIN) & (temperatures <= HOTTEST_KELVIN)
     table[: temperatures.size] = np.where(possible, temperatures, np.nan)
     # Count 0 is a saturated detector or a hole in the file, and would read as a plausible 330 K.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -29,13 +30,9 @@ def imagery_scene(
     """A scene of brightness temperatures (channel, lat, lon)."""
     rounded = np.rint(kelvin.astype(np.float32, copy=False) * _STEPS_PER_KELVIN) / _STEPS_PER_KELVIN
     described = {"standard_name": "toa_brightness_temperature", "long_name": "brightness temperature"}
-    coords: dict[str, Any] = {
-        "channel": ("channel", np.array(channels), {"long_name": "instrument channel"}),
-        "time": ((), np.datetime64(time.replace(tzinfo=None), "ns"), {"standard_name": "time"}),
-    }
-    return xr.Dataset(
+    scene = xr.Dataset(
         {"brightness_temperature": (("channel", "lat", "lon"), rounded, described | {"units": "K"})},
-        coords | grid.coords,
+        _axes(tuple(channels), grid),
         {
             "title": f"{satellite} scene",
             "satellite": satellite,
@@ -45,3 +42,12 @@ def imagery_scene(
             "scan_start": format_time(start),
         },
     )
+    scene.coords["time"] = (), np.datetime64(time.replace(tzinfo=None), "ns"), {"standard_name": "time"}
+    return scene
+
+
+@lru_cache(maxsize=8)
+def _axes(channels: tuple[str, ...], grid: Grid) -> xr.Coordinates:
+    """Building the indexes takes a twentieth as long as reading a disk."""
+    channel = "channel", np.array(channels), {"long_name": "instrument channel"}
+    return xr.Coordinates({"channel": channel, **grid.coords})
