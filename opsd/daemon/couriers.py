@@ -21,7 +21,7 @@ from opsd.storage.http import exchange
 from opsd.storage.store import open_store
 
 log = structlog.get_logger()
-BATCH = 16
+BATCH = 32
 UPLOAD_THREADS = 4
 OWNER_CHECK_SECONDS = 30
 Done = list[tuple[Owed, LostBlobError | None]]

@@ -31,7 +31,7 @@ log = structlog.get_logger()
 IDLE_SECONDS = 0.2
 DISK_PAUSE_SECONDS = 2
 # A request's products are gathered for this long, to share one transaction and one round of uploads.
-GATHER_SECONDS = 0.15
+GATHER_SECONDS = 0.3
 
 
 class Engine:
