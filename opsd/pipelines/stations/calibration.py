@@ -15,6 +15,8 @@ LENGTH_CLASSES = ("1-2 h", "3-12 h", "13-72 h", "longer", "open end")
 _SHAPE = (len(TARGETS), 2 * len(LENGTH_CLASSES))
 # A kind of gap with this many trials gets half its own interval and half its variable's.
 _PRIOR_GAPS = 40
+# Soil water errs in spells that a few validation months miss, so their 90th percentile is too narrow.
+_SOIL_WATER_LEVEL = 0.93
 
 
 def kind_of(record: Record, gap: Gap) -> int:
@@ -69,8 +71,9 @@ class Calibration:
                     share += -error if TARGETS[target] == "SWC" else error
                     fitted.share[target, k] = np.clip(share, 0, 1)
             miss = np.abs(fitted.share[target, kind] * offered - needed) / (Z90 * sigma[own])
-            pooled = max(np.quantile(miss, 0.9), 1e-3)
-            factors = np.array([np.quantile(miss[rows], 0.9) if rows.any() else 0 for rows in groups])
+            level = _SOIL_WATER_LEVEL if TARGETS[target] == "SWC" else 0.9
+            pooled = max(np.quantile(miss, level), 1e-3)
+            factors = np.array([np.quantile(miss[rows], level) if rows.any() else 0 for rows in groups])
             fitted.factor[target] = (counts * factors + _PRIOR_GAPS * pooled) / (counts + _PRIOR_GAPS)
         return fitted
 
