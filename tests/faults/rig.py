@@ -72,12 +72,13 @@ class ClockedRig(Rig):
         return super()._command(arguments)
 
 
-def workers_of(daemon):
-    """The learner is among them while it runs."""
+def workers_of(daemon, learner=True):
+    """The learner differs from a worker by its low priority only."""
     workers = []
     for child in psutil.Process(daemon.pid).children():
         try:
-            workers += [child] if "spawn_main" in " ".join(child.cmdline()) else []
+            if "spawn_main" in " ".join(child.cmdline()) and (learner or child.nice() < 19):
+                workers.append(child)
         except psutil.NoSuchProcess:
             continue
     return workers

@@ -77,7 +77,7 @@ class Killer:
         while time.monotonic() < deadline and len(rig.logged("run_finished")) == runs and not rig.is_idle():
             time.sleep(0.002)
         time.sleep(chance.uniform(0, 0.06))
-        workers = workers_of(self.daemon)
+        workers = workers_of(self.daemon, learner=False)
         if chance.random() < 0.4 and workers:
             with suppress(psutil.NoSuchProcess):
                 chance.choice(workers).kill()
