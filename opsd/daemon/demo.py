@@ -1,6 +1,7 @@
 """`opsd demo`: the real daemon, on simulated granules and a real station's file."""
 
 import multiprocessing
+import shlex
 import signal
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -93,4 +94,5 @@ def _show(folder: Path, config: Config) -> None:
     print(
         "The satellite products are from simulated input; the station's are from real data.", *lines, sep="\n"
     )
-    print(f"Try: opsd status --config {folder / 'opsd.toml'}", flush=True)
+    command = Path(sys.executable).with_name("opsd"), "status", "--config", folder / "opsd.toml"
+    print("Try:", shlex.join(map(str, command)), flush=True)
