@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import pkgutil
 import sys
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -20,16 +21,21 @@ def topics():
 
 
 def main():
-    rows = []
+    rows, failures = [], []
     for topic in sys.argv[1:] or topics():
         print(f"running {topic}", file=sys.stderr)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            rows += pool.submit(measure, topic).result()
+            try:
+                rows += pool.submit(measure, topic).result()
+            except Exception as error:
+                traceback.print_exc()
+                failures.append(f"{topic} failed: {error!r}")
     verdicts = {True: "met", False: "MISSED", None: None}
     columns = ["topic", "name", "ours", "unit", "peer", "theirs", "ratio", "target"]
     print_table([*columns, ""], ([*(row[key] for key in columns), verdicts[row["met"]]] for row in rows))
     OUT.parent.mkdir(exist_ok=True)
     OUT.write_text(json.dumps(rows, indent=1, default=float))
+    sys.exit("\n".join(failures) or None)
 
 
 if __name__ == "__main__":

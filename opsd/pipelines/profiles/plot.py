@@ -106,6 +106,7 @@ def _draw_sounding(figure: Any, column: xr.Dataset) -> None:
     if refined:
         axes[3].plot(warming, PRESSURE_LEVELS, color="tab:blue")
         axes[3].axvline(0, color="0.35", linestyle="--")
+        axes[3].locator_params(axis="x", nbins=4)
     for ax, label in zip(axes, [*labels, "Change in temperature (K)"], strict=False):
         ax.axhspan(1020, min(float(column["surface_pressure"]), 1020), color="tan")
         ax.set_xlabel(label)
