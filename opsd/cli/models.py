@@ -91,7 +91,7 @@ def activate(
     """Let a model serve, without a restart. Slots that waited for it are then filled."""
     from opsd.daemon.commands import Activate
     from opsd.daemon.control import submit
-    from opsd.lifecycle.candidates import load_verified
+    from opsd.pipelines import load_verified
 
     site = load(config)
     registry = _registry(site)
@@ -155,7 +155,7 @@ def import_model(
     config: ConfigOption = None,
 ) -> None:
     """Register a model from elsewhere, after checking that it loads. It is not activated."""
-    from opsd.lifecycle.candidates import load_verified
+    from opsd.pipelines import load_verified
     from opsd.registry.bundle import open_bundle
     from opsd.registry.transfer import unpacked
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
 
-from opsd.daemon.planner import Action, ChooseModel, plan
+from opsd.daemon.planner import Action, plan
 from opsd.daemon.polling import Feed, feeds_of
 from opsd.daemon.site import Series, Site
 from opsd.errors import OpsdError, UsageError
@@ -13,7 +13,7 @@ from opsd.ledger import slots
 from opsd.ledger.requests import Reprocess
 from opsd.ledger.slots import SlotId
 from opsd.pipelines import Pipeline
-from opsd.registry.bundle import Bundle, Traits
+from opsd.registry.bundle import Bundle, choose_model
 from opsd.storage.sources import Entry
 from opsd.times import HOUR, ceil_hour, floor_month, hours, months, next_month
 
@@ -71,16 +71,10 @@ def models_of(site: Site, command: Reprocess) -> list[Bundle]:
     return [site.registry.get(command.model)] if command.model else site.registry.active(command.pipeline)
 
 
-def chooser(models: Sequence[Bundle]) -> ChooseModel:
-    def choose(models: Sequence[Bundle], traits: Traits) -> Bundle | None:
-        return next((model for model in models if model.manifest.validity.covers(traits)), None)
-
-    return partial(choose, models)
-
-
 def plan_stretch(site: Site, command: Reprocess, start: datetime) -> tuple[list[Step], datetime]:
     """The steps of the stretch that begins at `start`, as far as the ledger can tell, and its end."""
-    spec, choose, now = Pipeline(command.pipeline).spec, chooser(models_of(site, command)), site.clock.now()
+    spec, now = Pipeline(command.pipeline).spec, site.clock.now()
+    choose = partial(choose_model, models_of(site, command))
     monthly = command.pipeline == "stations"
     end = min(next_month(start) if monthly else start + _STRETCH, command.end)
     times = [floor_month(start)] if monthly else list(hours(start, end))

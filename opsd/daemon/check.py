@@ -10,19 +10,17 @@ from typing import Any, Literal
 
 from opsd.config.secrets import fill_secrets
 from opsd.daemon import delivery
-from opsd.daemon.backfill import chooser
 from opsd.daemon.http import bind
 from opsd.daemon.polling import Feed, feeds_of
 from opsd.daemon.site import Series, Site, name_of
 from opsd.errors import BadInputError, OpsdError
 from opsd.ledger.lock import daemon_is_running
 from opsd.lifecycle.candidates import check_options
-from opsd.pipelines import Pipeline, steps
+from opsd.pipelines import Pipeline, load_verified, steps
 from opsd.pipelines.recipes import no_model_advice
 from opsd.pipelines.selection import Offer
 from opsd.pipelines.spec import HourlySpec
-from opsd.registry.bundle import Bundle
-from opsd.registry.registry import bundled
+from opsd.registry.bundle import Bundle, choose_model
 from opsd.storage.sources import Entry, Source, local_copy
 from opsd.storage.store import open_store
 from opsd.times import HOUR, floor_month, format_time
@@ -119,15 +117,11 @@ def _store(site: Site) -> str:
 
 
 def _models(site: Site, pipeline: str) -> list[Bundle]:
-    """Before the first start, the bundled models are those that will be active."""
-    if site.registry.history() or not site.config.bundled_models:
-        return site.registry.active(pipeline)
-    return [bundle for bundle in bundled() if bundle.manifest.pipeline == pipeline]
+    return site.registry.active_once_started(pipeline, site.config.bundled_models)
 
 
 def _load(bundle: Bundle) -> str:
-    bundle.verify()
-    Pipeline(bundle.manifest.pipeline).infer.load_model(bundle)
+    load_verified(bundle)
     return f"loads, and serves {bundle.manifest.validity.describe()}"
 
 
@@ -192,15 +186,15 @@ def _granules(site: Site, spec: HourlySpec, settings: Any, found: Found) -> Iter
             raise OpsdError("no source offers it; nothing can be published")
         raise _DoubtError("no source offers it; products will be degraded")
 
-    def choose_model() -> str:
+    def find_model() -> str:
         traits = steps.traits_of(steps.make_scene(pipeline, parts, None, offers[0].granule.slot, settings))
-        if bundle := chooser(_models(site, spec.name))(traits):
+        if bundle := choose_model(_models(site, spec.name), traits):
             return f"{bundle.id} would serve this input"
         raise _DoubtError(no_model_advice(spec.name, traits))
 
     yield from (_tried(f"{spec.name} {kind}", partial(read, kind)) for kind in spec.kinds)
     if parts:
-        yield _tried(f"{spec.name} model", choose_model)
+        yield _tried(f"{spec.name} model", find_model)
 
 
 def _station_file(settings: Any, found: Found) -> str:

@@ -159,7 +159,6 @@ class Dispatcher:
             Task.MONTH: (floor_month(floor_month(time - HOUR) - HOUR), next_month(next_month(time)) + HOUR),
             Task.INGEST: (None, None),
         }
-        is_withdrawn = slot.state is State.WITHDRAWN and (request or 0) <= slot.withdrawn_after
         return Job(
             task,
             slot.id,
@@ -173,7 +172,7 @@ class Dispatcher:
             current=slot.product.fingerprint if slot.product else None,
             revision=slot.issued + 1,
             rerun=slot.rerun,
-            publish=not is_withdrawn and not site.is_paused(pipeline),
+            publish=not slot.stays_withdrawn(request) and not site.is_paused(pipeline),
             request=request,
             **details,
         )

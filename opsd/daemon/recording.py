@@ -172,7 +172,7 @@ def _after_slot(site: Site, job: Job, outcome: Outcome) -> str:
     word = "failed" if result is Result.CRASHED else str(result)
     if word == "failed":
         _give_up_on_files(site, job, outcome)
-    is_withdrawn = slot.state is State.WITHDRAWN and (job.request or 0) <= slot.withdrawn_after
+    is_withdrawn = slot.stays_withdrawn(job.request)
     scenes_only = bool(request and request.command.scenes_only)
     changes: dict[str, Any] = {}
     if is_withdrawn or (

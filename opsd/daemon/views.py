@@ -3,11 +3,11 @@
 import shutil
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 from statistics import geometric_mean
 from typing import Any
 
 from opsd import __version__
-from opsd.daemon.backfill import chooser
 from opsd.daemon.learning import read_learning
 from opsd.daemon.planner import deadline_of, staleness
 from opsd.daemon.site import Series, Site, name_of
@@ -70,7 +70,7 @@ def status(site: Site) -> View:
 def calendar(site: Site, series: Series, start: datetime, end: datetime) -> Iterator[View]:
     """Every slot of a range up to the present, whether or not the ledger has seen it."""
     spec, settings = Pipeline(series[0]).spec, site.config.settings(*series)
-    choose = chooser(site.registry.active(series[0]))
+    choose = partial(site.registry.select, series[0])
     end = min(end, floor_hour(site.clock.now()) + HOUR)
     for month in months(start, end):
         span = (month, next_month(month)) if series[1] else (max(month, start), min(next_month(month), end))

@@ -24,6 +24,7 @@ from opsd.pipelines.archive import Archive, StationScenes, month_of
 from opsd.pipelines.recipes import fingerprint, no_model_advice, product_recipe, scene_recipe
 from opsd.pipelines.selection import Offer
 from opsd.pipelines.spec import HourlySpec
+from opsd.registry.bundle import choose_model
 from opsd.storage import keys
 from opsd.storage.sources import local_copy
 from opsd.times import format_time
@@ -174,7 +175,7 @@ class _Work:
     def _publish(self, scene: xr.Dataset, record: SceneRecord | None, shortfall: str = "") -> Result:
         job, spec = self.job, self.pipeline.spec
         traits = steps.traits_of(scene)
-        bundle = next((model for model in job.models if model.manifest.validity.covers(traits)), None)
+        bundle = choose_model(job.models, traits)
         if bundle is None:
             self.outcome.note = no_model_advice(spec.name, traits)
             if spec.needs_model:

@@ -86,8 +86,12 @@ class Slot:
     issued: int = 0
     product: ProductRecord | None = None
     published: datetime | None = None
-    # Only a request with a later id lifts a withdrawal.
+    # The id of the last request before its withdrawal.
     withdrawn_after: int = 0
+
+    def stays_withdrawn(self, request: int | None) -> bool:
+        """Only a request that was made after a withdrawal lifts it."""
+        return self.state is State.WITHDRAWN and (request or 0) <= self.withdrawn_after
 
 
 def get(ledger: Ledger, slot: SlotId) -> Slot:

@@ -10,17 +10,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from opsd.errors import OpsdError, UsageError
+from opsd.errors import OpsdError
 from opsd.lifecycle.gate import judge
 from opsd.lifecycle.inventory import Inventory, digest_of
 from opsd.lifecycle.report import Evaluation
 from opsd.lifecycle.runs import train_bundle
 from opsd.lifecycle.tally import tally_model
-from opsd.pipelines import Pipeline
-from opsd.pipelines.learning import Job, Sample, Split
-from opsd.registry.bundle import Bundle
+from opsd.pipelines import Pipeline, load_verified
+from opsd.pipelines.learning import Job, Sample, Split, parse_options
+from opsd.registry.bundle import Bundle, choose_model
 from opsd.registry.records import shared_folder, write_record
 from opsd.registry.registry import Registry
 from opsd.registry.verdict import Verdict
@@ -50,19 +48,7 @@ def workplace(state_dir: Path, name: str, owner: str) -> Iterator[Path]:
 
 
 def check_options(pipeline: Pipeline, options: Mapping[str, Any]) -> None:
-    table = pipeline.train.Options  # type: ignore[attr-defined]
-    try:
-        table.model_validate(options)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        is_unknown = problem["type"] == "extra_forbidden"
-        cause = f"unknown; choose from {', '.join(table.model_fields)}" if is_unknown else problem["msg"]
-        raise UsageError(f"option {''.join(map(str, problem['loc'][:1]))}: {cause}") from None
-
-
-def load_verified(bundle: Bundle) -> Any:
-    bundle.verify()
-    return Pipeline(bundle.manifest.pipeline).infer.load_model(bundle)
+    parse_options(pipeline.train.Options, options)  # type: ignore[attr-defined]
 
 
 def train_candidate(
@@ -130,8 +116,8 @@ def default_model(inventory: Inventory, registry: Registry, samples: Sequence[Sa
     waiting = [bundle for bundle in registry.candidates().values() if bundle in candidates]
     for bundles in (registry.active(name), waiting, candidates):
         for traits in kinds:
-            if found := [bundle for bundle in bundles if bundle.manifest.validity.covers(traits)]:
-                return found[0]
+            if found := choose_model(bundles, traits):
+                return found
     raise OpsdError(f"no model is valid for these scenes; `opsd train {name}` makes one")
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from opsd.config.base import Table
 from opsd.ledger.slots import ProductRecord
-from opsd.lifecycle.candidates import load_verified
 from opsd.lifecycle.inventory import Inventory
 from opsd.lifecycle.standing import Skill
 from opsd.lifecycle.tally import pooled, tally
+from opsd.pipelines import load_verified
 from opsd.registry.records import Record, read_record, write_record
 from opsd.registry.registry import Registry
 from opsd.times import floor_month

@@ -9,6 +9,7 @@ from opsd.pipelines.spec import Spec
 if TYPE_CHECKING:
     from opsd.pipelines.learning import Evaluate, References, Train
     from opsd.pipelines.protocol import HourlyPrepare, Infer, Plot, StationPrepare
+    from opsd.registry.bundle import Bundle
 
 NAMES = ("tropopause", "profiles", "stations")
 
@@ -40,3 +41,8 @@ class Pipeline:
     @property
     def station_prepare(self) -> "StationPrepare":
         return self.__getattr__("prepare")
+
+
+def load_verified(bundle: "Bundle") -> Any:
+    bundle.verify()
+    return Pipeline(bundle.manifest.pipeline).infer.load_model(bundle)

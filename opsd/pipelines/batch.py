@@ -16,7 +16,7 @@ from opsd.pipelines import Pipeline, steps
 from opsd.pipelines.recipes import no_model_advice
 from opsd.pipelines.selection import Offer
 from opsd.pipelines.spec import HourlySpec
-from opsd.registry.bundle import Bundle, Traits, open_bundle
+from opsd.registry.bundle import Bundle, Traits, choose_model, open_bundle
 from opsd.registry.registry import Registry, select_bundled
 from opsd.storage.sources import local_copy, local_entry
 from opsd.times import HOUR, format_time, next_month
@@ -53,8 +53,8 @@ def make_products(
             raise OpsdError(f"{format_time(slot)} has no {lacking[0]} file, which a product needs")
         if model:
             bundle: Bundle | None = _valid_bundle(model, pipeline, traits)
-        elif site and registry and (registry.history() or not site.bundled_models):
-            bundle = registry.select(pipeline.name, traits)
+        elif site and registry:
+            bundle = choose_model(registry.active_once_started(pipeline.name, site.bundled_models), traits)
         else:
             bundle = select_bundled(pipeline.name, traits)
         if bundle is None and pipeline.spec.needs_model:

@@ -4,12 +4,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from pydantic import ValidationError
+
+from opsd.config.base import Table
+from opsd.errors import UsageError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from numpy.typing import NDArray
     from xarray import Dataset
+
+Options = TypeVar("Options", bound=Table)
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,16 @@ class Job:
     progress: Callable[[str, int, int], None] = lambda stage, done, total: None
     # Runs independent fits, in order, here or on a cluster: arguments and results travel by value.
     map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]] = map
+
+
+def parse_options(table: type[Options], given: Mapping[str, Any]) -> Options:
+    try:
+        return table.model_validate(dict(given))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        is_unknown = problem["type"] == "extra_forbidden"
+        cause = f"unknown; choose from {', '.join(table.model_fields)}" if is_unknown else problem["msg"]
+        raise UsageError(f"option {''.join(map(str, problem['loc'][:1]))}: {cause}") from None
 
 
 @dataclass(frozen=True)

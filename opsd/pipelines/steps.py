@@ -15,7 +15,7 @@ import xarray as xr
 from opsd import __version__
 from opsd.errors import BadInputError, NotReadyError, Refusal
 from opsd.formats.netcdf import values_digest
-from opsd.pipelines import Pipeline
+from opsd.pipelines import Pipeline, load_verified
 from opsd.pipelines.selection import Offer, Used
 from opsd.registry.bundle import Bundle, Traits, open_bundle
 from opsd.storage.sources import local_entry
@@ -152,6 +152,4 @@ def draw(dataset: xr.Dataset, point: tuple[float, float] | None = None, kind: st
 
 @lru_cache(8)
 def _load_model(path: Path, digest: str) -> Any:
-    bundle = open_bundle(path)
-    bundle.verify()
-    return Pipeline(bundle.manifest.pipeline).infer.load_model(bundle)
+    return load_verified(open_bundle(path))

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from calendar import month_abbr
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -104,6 +105,11 @@ class Bundle:
             file = self.path / name
             if not FILE_NAME.fullmatch(name) or not file.is_file() or _digest(file) != digest:
                 raise BadBundleError(f"model {self.id}: {name} is missing or damaged; import it again")
+
+
+def choose_model(models: Iterable[Bundle], traits: Traits) -> Bundle | None:
+    """The first that is valid for a scene."""
+    return next((model for model in models if model.manifest.validity.covers(traits)), None)
 
 
 def open_bundle(path: Path) -> Bundle:

@@ -16,7 +16,16 @@ from typing import Literal
 
 from opsd.config.base import Table
 from opsd.errors import OpsdError
-from opsd.registry.bundle import BUNDLED, FILE_NAME, MANIFEST, BadBundleError, Bundle, Traits, open_bundle
+from opsd.registry.bundle import (
+    BUNDLED,
+    FILE_NAME,
+    MANIFEST,
+    BadBundleError,
+    Bundle,
+    Traits,
+    choose_model,
+    open_bundle,
+)
 from opsd.registry.records import Record, read_record, shared_folder, write_record, write_shared
 from opsd.registry.verdict import Verdict
 from opsd.storage.store import Store
@@ -58,11 +67,15 @@ class Registry:
 
     def select(self, pipeline: str, traits: Traits) -> Bundle | None:
         """The most recently activated bundle that is valid for a scene."""
-        return next((b for b in self.active(pipeline) if b.manifest.validity.covers(traits)), None)
+        return choose_model(self.active(pipeline), traits)
 
     def active(self, pipeline: str) -> list[Bundle]:
         """Most recently activated first."""
         return [bundle for bundle in self._active if bundle.manifest.pipeline == pipeline]
+
+    def active_once_started(self, pipeline: str, adopts_bundled: bool) -> list[Bundle]:
+        """Before the daemon's first start, the bundled models are those that will be active."""
+        return _bundled_for(pipeline) if adopts_bundled and not self.history() else self.active(pipeline)
 
     def bundles(self) -> list[Bundle]:
         """Oldest first. A folder whose manifest is damaged is no bundle."""
@@ -283,8 +296,11 @@ def bundled() -> list[Bundle]:
 
 def select_bundled(pipeline: str, traits: Traits) -> Bundle | None:
     """The shipped model for a scene, where there is no state folder."""
-    ours = (bundle for bundle in bundled() if bundle.manifest.pipeline == pipeline)
-    return next((bundle for bundle in ours if bundle.manifest.validity.covers(traits)), None)
+    return choose_model(_bundled_for(pipeline), traits)
+
+
+def _bundled_for(pipeline: str) -> list[Bundle]:
+    return [bundle for bundle in bundled() if bundle.manifest.pipeline == pipeline]
 
 
 def _download(store: Store, folder: str, names: list[str], out: Path) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from opsd.config.base import Table
-from opsd.errors import UsageError
+from opsd.pipelines.learning import parse_options
 from opsd.times import parse_time
 
 Architecture = Literal["random_forest", "resunet", "att_resunet", "att_resunet_dem"]
@@ -74,11 +74,4 @@ class Options(Table):
 
 
 def read_options(given: Mapping[str, Any]) -> Options:
-    try:
-        return Options.model_validate(dict(given))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        cause = problem["msg"]
-        if problem["type"] == "extra_forbidden":
-            cause = f"unknown; choose from {', '.join(Options.model_fields)}"
-        raise UsageError(f"option {problem['loc'][0]}: {cause}") from None
+    return parse_options(Options, given)
