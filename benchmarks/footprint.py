@@ -18,10 +18,10 @@ import psutil
 from benchmarks.full_granules import SLOT, agri_disk
 from benchmarks.harness import Result, peak_memory_mb
 from benchmarks.profiles_hour import write_hour
-from opsd.config.site import load_config
-from opsd.daemon import control
-from opsd.daemon.site import Site
+from opsd.config import load_config
+from opsd.daemon.instance import Instance
 from opsd.ledger.requests import Reprocess
+from opsd.operations import client
 from opsd.times import HOUR
 
 SETTINGS = """state_dir = "state"
@@ -62,7 +62,7 @@ def _cpu_seconds(daemon):
 def _await_rest(daemon, config, pipeline):
     """Until the picture is drawn, and only the worker and multiprocessing's tracker are left and asleep."""
     while daemon.poll() is None:
-        with Site.open(config) as site:
+        with Instance.open(config) as site:
             drawn = site.ledger.fact(f"picture/{pipeline}")
         before = [child.cpu_times() for child in daemon.children()]
         time.sleep(1)
@@ -92,8 +92,8 @@ def _satellite(folder, pipeline, write):
     write(folder / "in")
     command = Reprocess(pipeline=pipeline, start=SLOT, end=SLOT + HOUR, only="all", from_raw=True)
     with _daemon(folder, pipeline) as (daemon, config):
-        control.submit(config, command)
-        yield from _measure(daemon, config, pipeline, lambda: control.submit(config, command))
+        client.submit(config, command)
+        yield from _measure(daemon, config, pipeline, lambda: client.submit(config, command))
 
 
 def _station(folder):

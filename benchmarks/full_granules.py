@@ -8,8 +8,8 @@ import deflate
 import h5py
 import numpy as np
 
-from opsd.formats.agri import CHANNELS, DISK_SIZE
-from opsd.formats.ami import CALIBRATIONS, word_table
+from opsd.imagers.agri import CHANNELS, DISK_SIZE
+from opsd.imagers.ami import CALIBRATIONS, word_table
 from opsd.science.thermodynamics import mixing_ratio_from_relative_humidity
 from opsd.simulate import agri, ami
 from opsd.simulate.fields import to_counts

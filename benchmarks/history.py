@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import Result, best_of
-from opsd.config.site import load_config
-from opsd.daemon.engine import Engine
-from opsd.daemon.site import Site
+from opsd.config import load_config
+from opsd.daemon.instance import Instance
+from opsd.daemon.loop.engine import Engine
 from opsd.ledger.database import Ledger
 from opsd.times import HOUR, floor_hour
 from tests.daemon.rig import Rig
@@ -41,7 +41,7 @@ def site_with_history(folder, hours):
 
 
 def time_poll(rig):
-    with Site.open(load_config(rig.path), writing=True) as site, Engine(site) as engine:
+    with Instance.open(load_config(rig.path), writing=True) as site, Engine(site) as engine:
 
         def poll():
             engine.poll()

@@ -16,15 +16,15 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Result, best_of, peak_memory_mb
-from opsd.config.profiles import ProfileSettings
 from opsd.formats.netcdf import to_bytes
 from opsd.pipelines import Pipeline
-from opsd.pipelines.batch import prepare_files
 from opsd.pipelines.profiles.columns import FEATURES, SHAPE, level_features, scene_columns
-from opsd.pipelines.profiles.model import Envelope
-from opsd.pipelines.profiles.spec import CHANNELS
-from opsd.pipelines.profiles.trees import packed_path
-from opsd.pipelines.steps import make_product
+from opsd.pipelines.profiles.model.refiner import Envelope
+from opsd.pipelines.profiles.model.trees import packed_path
+from opsd.pipelines.profiles.pipeline import CHANNELS
+from opsd.pipelines.profiles.settings import ProfileSettings
+from opsd.processing.batch import prepare_files
+from opsd.processing.steps import make_product
 from opsd.registry.bundle import Manifest, Validity, seal_bundle
 from opsd.science.forest import Forest
 from opsd.science.grids import PRESSURE_LEVELS, profile_grid

@@ -9,10 +9,10 @@ from itertools import cycle
 from pathlib import Path
 
 from benchmarks.harness import Result, peak_memory_mb
-from opsd.config.profiles import ProfileSettings
-from opsd.pipelines.learning import Job, Sample
-from opsd.pipelines.profiles import train
-from opsd.pipelines.profiles.options import PAPER_SAMPLES
+from opsd.contract.training import Sample, TrainingJob
+from opsd.pipelines.profiles.settings import ProfileSettings
+from opsd.pipelines.profiles.training import train
+from opsd.pipelines.profiles.training.options import PAPER_SAMPLES
 from opsd.simulate.scenes import samples
 from opsd.times import HOUR
 
@@ -43,7 +43,7 @@ def peak(model, hours):
     distinct = list(map(loaders, samples("profiles", slots[:DISTINCT_HOURS], settings=SETTINGS)))
     archive = [Sample(slot, *pair) for slot, pair in zip(slots, cycle(distinct))]
     with tempfile.TemporaryDirectory() as folder:
-        job = Job(SETTINGS, Path(folder, "work"), options=OPTIONS | {"model": model})
+        job = TrainingJob(SETTINGS, Path(folder, "work"), options=OPTIONS | {"model": model})
         train.fit(archive, archive[:2], Path(folder, "bundle"), job)
     return peak_memory_mb()
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from benchmarks.full_granules import agri_disk, ami_disks, profile_file
 from benchmarks.harness import Result, best_of, peak_memory_mb
-from opsd.config.profiles import ProfileSettings
-from opsd.config.tropopause import TropopauseSettings
-from opsd.formats.agri import CHANNELS
-from opsd.formats.ami import CALIBRATIONS
+from opsd.imagers.agri import CHANNELS
+from opsd.imagers.ami import CALIBRATIONS
 from opsd.pipelines import Pipeline
+from opsd.pipelines.profiles.settings import ProfileSettings
+from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.science.grids import TROPOPAUSE_GRID, profile_grid
 
 SETTINGS = {"tropopause": TropopauseSettings(), "profiles": ProfileSettings()}

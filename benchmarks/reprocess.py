@@ -12,12 +12,13 @@ from pathlib import Path
 
 from benchmarks.harness import Result, peak_memory_mb
 from benchmarks.sites import archive_scenes
-from opsd.config.site import load_config
+from opsd.config import load_config
 from opsd.formats.netcdf import to_bytes
 from opsd.ledger import requests
 from opsd.ledger.database import Ledger
-from opsd.pipelines import Pipeline, steps
-from opsd.pipelines.archive import Archive
+from opsd.pipelines import Pipeline
+from opsd.processing import steps
+from opsd.processing.archive import Archive
 from opsd.registry.registry import select_bundled
 from opsd.storage.folder import FolderStore
 from opsd.storage.keys import product_key

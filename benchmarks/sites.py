@@ -7,12 +7,13 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import Result
-from opsd.config.site import load_config
-from opsd.daemon.delivery import claim
+from opsd.config import load_config
+from opsd.daemon.publish.objects import claim
 from opsd.formats.netcdf import to_bytes, values_digest
 from opsd.ledger.slots import SceneRecord
-from opsd.pipelines import Pipeline, steps
-from opsd.pipelines.recipes import scene_recipe
+from opsd.pipelines import Pipeline
+from opsd.processing import steps
+from opsd.processing.fingerprints import scene_recipe
 from opsd.simulate.scenes import samples
 from opsd.storage.keys import scene_key
 

@@ -7,10 +7,11 @@ variable, and is spared its choice of drivers. Needs $OPSD_TEST_DATA.
 from pathlib import Path
 
 from benchmarks.harness import Result, best_of, peak_memory_mb
-from opsd.pipelines.learning import Job
-from opsd.pipelines.stations import infer, train
-from opsd.pipelines.stations.history import histories
-from opsd.pipelines.stations.options import Options
+from opsd.contract.training import TrainingJob
+from opsd.pipelines.stations import infer
+from opsd.pipelines.stations.training import train
+from opsd.pipelines.stations.training.history import histories
+from opsd.pipelines.stations.training.options import Options
 from opsd.pipelines.stations.variables import TARGETS
 from opsd.registry.bundle import BUNDLED, open_bundle
 from scripts.build_stations_model import SETTINGS
@@ -23,10 +24,10 @@ def fill_months(scenes):
 
 
 def fit_and_apply_forest(station, history):
-    from opsd.pipelines.stations.rivals import fit_rivals
+    from opsd.pipelines.stations.paper.rivals import fit_rivals
 
     drivers = {name: [other for other in station if other != name] for name in TARGETS if name in station}
-    ((_, forest),) = fit_rivals(history, drivers, Options(rivals="RF"), Job(SETTINGS, Path()))
+    ((_, forest),) = fit_rivals(history, drivers, Options(rivals="RF"), TrainingJob(SETTINGS, Path()))
     return forest.fill(station, slice(None), SETTINGS.max_gap_hours)
 
 

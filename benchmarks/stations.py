@@ -16,13 +16,13 @@ import pandas as pd
 
 import opsd
 from benchmarks.harness import Result
-from opsd.config.site import load_config
-from opsd.daemon.engine import Engine
-from opsd.daemon.logs import configure_logging
+from opsd.config import load_config
+from opsd.daemon.instance import Instance
+from opsd.daemon.loop.engine import Engine
 from opsd.daemon.service import serve
-from opsd.daemon.site import Site
 from opsd.formats.netcdf import from_bytes
 from opsd.ledger.lock import daemon_lock
+from opsd.monitoring.logs import configure_logging
 from opsd.storage.keys import product_key
 
 EXTRACT = Path(opsd.__file__).parent / "simulate/data/US-Tw3_hourly.csv.gz"
@@ -75,7 +75,7 @@ class Network:
 def warm_engine(network, stack):
     """One poll of the daemon's main loop, as a function, so that no wait for the next poll is timed."""
     stack.enter_context(daemon_lock(network.config.state_dir))
-    engine = stack.enter_context(Engine(stack.enter_context(Site.open(network.config, writing=True))))
+    engine = stack.enter_context(Engine(stack.enter_context(Instance.open(network.config, writing=True))))
 
     def poll():
         engine.poll()

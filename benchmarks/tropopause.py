@@ -9,9 +9,10 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.harness import Result, best_of, peak_memory_mb
-from opsd.config.tropopause import TropopauseSettings
-from opsd.pipelines.learning import Job, Sample
-from opsd.pipelines.tropopause import infer, train
+from opsd.contract.training import Sample, TrainingJob
+from opsd.pipelines.tropopause import infer
+from opsd.pipelines.tropopause.settings import TropopauseSettings
+from opsd.pipelines.tropopause.training import train
 from opsd.registry.bundle import BUNDLED, open_bundle
 from opsd.simulate.scenes import samples
 from opsd.times import HOUR
@@ -41,7 +42,7 @@ def fit(options, most_steps):
     loaders = [(cache(sample.scene), cache(sample.reference)) for sample in distinct]
     archive = [Sample(START + k * HOUR, *loaders[k % DISTINCT_HOURS]) for k in range(PAPER_SCENES)]
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(InterruptedError):
-        job = Job(SETTINGS, Path(folder, "work"), options=options, progress=progress)
+        job = TrainingJob(SETTINGS, Path(folder, "work"), options=options, progress=progress)
         train.fit(archive[VALIDATION_SCENES:], archive[:VALIDATION_SCENES], Path(folder, "bundle"), job)
     return peak_memory_mb()
 

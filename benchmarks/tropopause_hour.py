@@ -8,13 +8,13 @@ from pathlib import Path
 from benchmarks.full_granules import SLOT, agri_disk
 from benchmarks.harness import Result, best_of, peak_memory_mb
 from benchmarks.readers import satpy_agri
-from opsd.config.base import Location
-from opsd.config.tropopause import TropopauseSettings
-from opsd.daemon.jobs import Job, Task
-from opsd.daemon.work import run_job
+from opsd.daemon.worker.messages import Job, Task
+from opsd.daemon.worker.run import run_job
 from opsd.ledger.inputs import Input
 from opsd.ledger.slots import SlotId
+from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.registry.bundle import BUNDLED, open_bundle
+from opsd.settings.base import Location
 from opsd.storage.keys import product_key, scene_key
 from opsd.storage.sources import local_entry
 from opsd.storage.store import open_store

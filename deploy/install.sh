@@ -121,7 +121,7 @@ back_up_ledger() {
     local state backup
     state=$(as_daemon "$release/bin/python" -c '
 import sys, pathlib
-from opsd.config.site import UsageError, load_config
+from opsd.config import UsageError, load_config
 try:
     print(load_config(pathlib.Path(sys.argv[1])).state_dir)
 except UsageError as error:

@@ -5,12 +5,12 @@ import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 
-from opsd.config.profiles import ProfileSettings
-from opsd.lifecycle.runs import train_bundle
-from opsd.pipelines.learning import Job
-from opsd.pipelines.steps import traits_of
+from opsd.contract.training import TrainingJob
+from opsd.pipelines.profiles.settings import ProfileSettings
+from opsd.processing.steps import traits_of
 from opsd.simulate.scenes import samples
 from opsd.times import hours
+from opsd.training.build import train_bundle
 
 BUNDLE = Path(__file__).parent.parent / "models" / "profiles"
 # A step of 11 hours visits every hour of the day in every month.
@@ -35,7 +35,9 @@ def main() -> None:
     # The models work column by column and leave those outside their own box unrefined, so any grid will do.
     traits = [first.model_copy(update={"month": slot.month, "grid": None}) for slot in SLOTS]
     with tempfile.TemporaryDirectory() as folder:
-        job = Job(ProfileSettings(), arguments.work or Path(folder), options=OPTIONS, progress=show_progress)
+        job = TrainingJob(
+            ProfileSettings(), arguments.work or Path(folder), options=OPTIONS, progress=show_progress
+        )
         train_bundle(
             "profiles",
             archive,

@@ -7,9 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from opsd.config.stations import StationSettings
-from opsd.lifecycle.runs import train_bundle
-from opsd.pipelines.learning import Job, Sample
+from opsd.contract.training import Sample, TrainingJob
+from opsd.pipelines.stations.settings import StationSettings
+from opsd.training.build import train_bundle
 from scripts.station_corpus import SITES, month_samples, read_station
 
 BUNDLE = Path(__file__).parents[1] / "models" / "stations"
@@ -42,7 +42,7 @@ def main(out: Path = BUNDLE, work: Path | None = None) -> None:
             "stations",
             samples,
             out,
-            Job(SETTINGS, work or Path(scratch), options=PRETRAINING),
+            TrainingJob(SETTINGS, work or Path(scratch), options=PRETRAINING),
             data=f"Real, measured hours of {', '.join(SITES)}. A sample is a station's month. "
             "The years 2012 and 2017, and US-Tw3's 2018, are left out so that they can test it.",
             rebuild="OMP_NUM_THREADS=1 python -m scripts.build_stations_model",

@@ -5,12 +5,12 @@ import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 
-from opsd.config.tropopause import TropopauseSettings
-from opsd.lifecycle.runs import train_bundle
-from opsd.pipelines.learning import Job
-from opsd.pipelines.steps import traits_of
+from opsd.contract.training import TrainingJob
+from opsd.pipelines.tropopause.settings import TropopauseSettings
+from opsd.processing.steps import traits_of
 from opsd.simulate.scenes import samples
 from opsd.times import hours
+from opsd.training.build import train_bundle
 
 # Not the seed that `opsd simulate` starts from, so the model has never seen the demo's weather.
 WEATHER_SEED = 1
@@ -38,7 +38,7 @@ def main() -> None:
             "tropopause",
             archive,
             arguments.out,
-            Job(TropopauseSettings(), work, options=OPTIONS, progress=show_progress),
+            TrainingJob(TropopauseSettings(), work, options=OPTIONS, progress=show_progress),
             traits=[traits_of(scene, slot) for slot in slots],
             data=f"Simulated FY-4A scenes, every seventh hour of 2018 to 2023, weather seed {WEATHER_SEED}.",
             rebuild="OMP_NUM_THREADS=1 python scripts/build_tropopause_model.py",

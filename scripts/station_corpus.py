@@ -17,8 +17,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from opsd.pipelines.learning import Sample
-from opsd.pipelines.stations.spec import MARGIN_HOURS
+from opsd.contract.training import Sample
+from opsd.pipelines.stations.pipeline import MARGIN_HOURS
 from opsd.science.thermodynamics import saturation_vapour_pressure
 
 # Wide enough for any weather, and narrow enough to drop every missing-value marker.
@@ -111,7 +111,7 @@ def _auchencorth(folder: Path) -> pd.DataFrame:
 
 
 @dataclass(frozen=True)
-class Site:
+class Instance:
     latitude: float
     longitude: float
     elevation: float
@@ -121,15 +121,15 @@ class Site:
 
 
 SITES = {
-    "US-Tw3": Site(38.1152, -121.6469, -4, -8, _twitchell),
-    "US-ARM": Site(36.6058, -97.4888, 314, -6, _great_plains),
-    "Tucson": Site(32.2394, -111.1697, 833, 0, lambda folder: _reference_network(folder, "Tucson")),
-    "Socorro": Site(34.3558, -106.8858, 1477, 0, lambda folder: _reference_network(folder, "Socorro")),
-    "US-Me2": Site(44.4526, -121.5589, 1253, -8, _metolius),
-    "SE-Htm": Site(56.0976, 13.4190, 115, 1, _hyltemossa),
-    "BellaVista": Site(46.7826, 10.7925, 2805, 1, lambda folder: _rofental(folder, "bellavista")),
-    "Proviantdepot": Site(46.8285, 10.8275, 2659, 1, lambda folder: _rofental(folder, "proviantdepot")),
-    "UK-AMo": Site(55.7923, -3.2430, 267, 0, _auchencorth),
+    "US-Tw3": Instance(38.1152, -121.6469, -4, -8, _twitchell),
+    "US-ARM": Instance(36.6058, -97.4888, 314, -6, _great_plains),
+    "Tucson": Instance(32.2394, -111.1697, 833, 0, lambda folder: _reference_network(folder, "Tucson")),
+    "Socorro": Instance(34.3558, -106.8858, 1477, 0, lambda folder: _reference_network(folder, "Socorro")),
+    "US-Me2": Instance(44.4526, -121.5589, 1253, -8, _metolius),
+    "SE-Htm": Instance(56.0976, 13.4190, 115, 1, _hyltemossa),
+    "BellaVista": Instance(46.7826, 10.7925, 2805, 1, lambda folder: _rofental(folder, "bellavista")),
+    "Proviantdepot": Instance(46.8285, 10.8275, 2659, 1, lambda folder: _rofental(folder, "proviantdepot")),
+    "UK-AMo": Instance(55.7923, -3.2430, 267, 0, _auchencorth),
 }
 
 

@@ -9,6 +9,8 @@ from hypothesis import settings
 
 from tests.servers import free_port, program, serving
 
+pytest_plugins = ["tests.daemon.fixtures"]
+
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_CONFIG_FILE=os.devnull,

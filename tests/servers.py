@@ -15,7 +15,7 @@ from urllib.request import urlopen
 import psutil
 import pytest
 
-from opsd.config.base import Location
+from opsd.settings.base import Location
 
 
 def program(name):

@@ -19,11 +19,11 @@ import numpy as np
 from structlog.testing import capture_logs
 
 from opsd.cli.console import print_table
-from opsd.config.site import load_config
-from opsd.daemon.engine import Engine
-from opsd.daemon.site import Clock, Site
-from opsd.formats.agri import CHANNELS
+from opsd.config import load_config
+from opsd.daemon.instance import Clock, Instance
+from opsd.daemon.loop.engine import Engine
 from opsd.formats.netcdf import from_bytes
+from opsd.imagers.agri import CHANNELS
 from opsd.simulate.agri import write_agri
 from opsd.times import HOUR, floor_hour, hours, parse_time
 
@@ -98,7 +98,7 @@ def replay(arrivals, folder):
     clock, held = SetClock(min(due)), []
     with (
         capture_logs() as events,
-        Site.open(load_config(folder / "opsd.toml"), clock, writing=True) as site,
+        Instance.open(load_config(folder / "opsd.toml"), clock, writing=True) as site,
         Engine(site) as engine,
     ):
         for moment in sorted(due):

@@ -13,14 +13,16 @@ from metpy import calc
 from metpy.units import units
 
 from opsd.cli.console import print_table
-from opsd.config.profiles import ProfileSettings
+from opsd.contract.training import TrainingJob
 from opsd.formats.netcdf import from_bytes, to_bytes
-from opsd.lifecycle.report import Evaluation
-from opsd.pipelines.learning import Job
-from opsd.pipelines.profiles import evaluate, infer, train
+from opsd.pipelines.profiles import infer
 from opsd.pipelines.profiles.columns import VARIABLES
+from opsd.pipelines.profiles.evaluation import evaluate
+from opsd.pipelines.profiles.settings import ProfileSettings
+from opsd.pipelines.profiles.training import train
 from opsd.registry.bundle import open_bundle
 from opsd.simulate.scenes import samples
+from opsd.training.report import Evaluation
 from scripts.build_profiles_model import BUNDLE, OPTIONS, SLOTS, show_progress
 
 # The rest break these down by level, season and so on.
@@ -42,7 +44,7 @@ def humidity_errors(sample, model):
 
 def main(folder):
     split, bundle = train.split(samples("profiles", SLOTS)), open_bundle(BUNDLE)
-    job = Job(ProfileSettings(), folder, options=OPTIONS, progress=show_progress)
+    job = TrainingJob(ProfileSettings(), folder, options=OPTIONS, progress=show_progress)
     model = infer.load_model(bundle)
     report = evaluate.evaluate(split, model, job)
     Evaluation(bundle, "", split.test, report).write(folder / "report.html")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from opsd.formats.agri import disk_view
-from tests.formats.granules import read
-from tests.formats.real_granules import NSMC_TABLE, fy4b_expected, gk2a_errors, wrap_fy4b
+from opsd.imagers.agri import disk_view
+from tests.imagers.granules import read
+from tests.imagers.real_granules import NSMC_TABLE, fy4b_expected, gk2a_errors, wrap_fy4b
 
 
 def main():

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 from opsd.cli.console import print_table
-from opsd.config.stations import StationSettings
 from opsd.pipelines import Pipeline
-from opsd.pipelines.batch import join_months, prepare_files
+from opsd.pipelines.stations.settings import StationSettings
 from opsd.pipelines.stations.variables import TARGETS, Flag
+from opsd.processing.batch import join_months, prepare_files
 
 FILES = {
     "US-Tw3": "series/AMF_US-Tw3_*",

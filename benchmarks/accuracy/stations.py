@@ -15,12 +15,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from opsd.pipelines.learning import Job
-from opsd.pipelines.stations import train
-from opsd.pipelines.stations.calibration import Z90
-from opsd.pipelines.stations.filler import load_filler
-from opsd.pipelines.stations.history import month_hours
-from opsd.pipelines.stations.record import Gap, Record, mean_diurnal_course, straight_line
+from opsd.contract.training import TrainingJob
+from opsd.pipelines.stations.filling.calibration import Z90
+from opsd.pipelines.stations.filling.filler import load_filler
+from opsd.pipelines.stations.filling.record import Gap, Record, mean_diurnal_course, straight_line
+from opsd.pipelines.stations.training import train
+from opsd.pipelines.stations.training.history import month_hours
 from opsd.pipelines.stations.variables import TARGETS
 from opsd.registry.bundle import MANIFEST, Manifest, Validity, open_bundle, seal_bundle
 from scripts.build_stations_model import PRETRAINING, SETTINGS, pretraining_months
@@ -83,7 +83,7 @@ def model(folder, method, site):
         raise ValueError(f"{method}:{site} would be trained on the test year {min(seen)}")
     out.mkdir(parents=True, exist_ok=True)
     start = time.process_time()
-    fitted = train.fit(training, validation, out, Job(SETTINGS, folder / "work", options=options))
+    fitted = train.fit(training, validation, out, TrainingJob(SETTINGS, folder / "work", options=options))
     print(f"{method} {site}: trained in {time.process_time() - start:.0f} s of CPU", flush=True)
     return seal_bundle(
         out, Manifest(pipeline="stations", kind=fitted.kind, validity=Validity(), details=fitted.details)

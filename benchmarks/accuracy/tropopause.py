@@ -10,14 +10,15 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from opsd.config.tropopause import TropopauseSettings
-from opsd.lifecycle.report import format_cell
-from opsd.pipelines.learning import Job
-from opsd.pipelines.tropopause import assessment, evaluate, train
-from opsd.pipelines.tropopause.model import Model
-from opsd.pipelines.tropopause.stack import load_stack
+from opsd.contract.training import TrainingJob
+from opsd.pipelines.tropopause.evaluation import evaluate, tables
+from opsd.pipelines.tropopause.model.estimator import Model
+from opsd.pipelines.tropopause.model.samples import load_stack
+from opsd.pipelines.tropopause.settings import TropopauseSettings
+from opsd.pipelines.tropopause.training import train
 from opsd.simulate.scenes import samples
 from opsd.times import hours
+from opsd.training.report import format_cell
 
 BUDGET = {"width": 16, "epochs": 16}
 DEFAULT = BUDGET | {"trial_epochs": 3, "context": "auto", "whitening": "auto"}
@@ -44,7 +45,7 @@ def main(folder):
     winters = [hour for hour in period if hour.month in (12, 1, 2)][::5]
     split = train.split(samples("tropopause", winters, seed=2))
     print(f"Simulated scenes: {len(split.train)}, {len(split.validation)} and {len(split.test)}.\n")
-    job = Job(TropopauseSettings(), folder)
+    job = TrainingJob(TropopauseSettings(), folder)
     model = fitted(split, job, "default", DEFAULT)
     report = evaluate.evaluate(split, model, job)
     for table in report.tables:
@@ -53,10 +54,10 @@ def main(folder):
         figure.savefig(folder / f"figure_{number:02}.png")
 
     test = load_stack(split.test, lambda done, total: None)
-    models = {assessment.OURS: model, "Control": fitted(split, job, "control", CONTROL)}
-    skills = assessment.assess({name: m.predict_stack(test)[0] for name, m in models.items()}, test.pressure)
-    show(assessment.main_table(*skills, "Control: Att-ResUNet_DEM as in the paper, with opsd's optimiser."))
-    show(assessment.margin_table(*skills))
+    models = {tables.OURS: model, "Control": fitted(split, job, "control", CONTROL)}
+    skills = tables.assess({name: m.predict_stack(test)[0] for name, m in models.items()}, test.pressure)
+    show(tables.main_table(*skills, "Control: Att-ResUNet_DEM as in the paper, with opsd's optimiser."))
+    show(tables.margin_table(*skills))
 
 
 if __name__ == "__main__":

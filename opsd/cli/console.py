@@ -17,7 +17,7 @@ from opsd.errors import UsageError
 from opsd.times import format_time, parse_time
 
 if TYPE_CHECKING:
-    from opsd.config.site import Config
+    from opsd.config import Config
 
 # Without a terminal, progress is a line this often.
 PROGRESS_SECONDS = 5
@@ -35,7 +35,7 @@ ToOption = Annotated[str, typer.Option("--to", metavar="TIME", help="ISO 8601, U
 
 
 def load(path: Path | None) -> "Config":
-    from opsd.config.site import load_config
+    from opsd.config import load_config
 
     config = load_config(path)
     # Where a group shares the state folder, what one member writes there the others and the daemon must too.
@@ -46,7 +46,7 @@ def load(path: Path | None) -> "Config":
 
 def load_if_any(path: Path | None) -> "Config | None":
     """For commands that can do without a configuration: None if none is named and none installed."""
-    from opsd.config.site import DEFAULT_PATH, find_config
+    from opsd.config import DEFAULT_PATH, find_config
 
     is_absent = path is None and find_config(None) == DEFAULT_PATH and not DEFAULT_PATH.exists()
     return None if is_absent else load(path)

@@ -24,7 +24,7 @@ from opsd.cli.console import (
 from opsd.errors import OpsdError, UsageError
 
 if TYPE_CHECKING:
-    from opsd.config.site import Config
+    from opsd.config import Config
     from opsd.ledger.requests import Reprocess
 
 app = typer.Typer()
@@ -63,9 +63,9 @@ def reprocess(
     config: ConfigOption = None,
 ) -> None:
     """Queue a range of slots to be made again."""
-    from opsd.daemon import control
     from opsd.ledger.lock import daemon_is_running
     from opsd.ledger.requests import Reprocess
+    from opsd.operations import client
 
     first, last = time_range(start, end)
     site = load(config)
@@ -79,10 +79,10 @@ def reprocess(
     if dry_run:
         _show_plan(site, command, as_json)
         return
-    number = int(control.submit(site, command))
+    number = int(client.submit(site, command))
     if wait:
         with progress_bar() as progress:
-            control.wait_for(site, number, progress)
+            client.wait_for(site, number, progress)
     elif not as_json:
         starts = (
             ""
@@ -97,9 +97,9 @@ def reprocess(
 @requests_app.callback(invoke_without_command=True)
 def requests(context: typer.Context, as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Show the progress of reprocessing, or cancel it."""
-    from opsd.daemon.views import request_view
     from opsd.ledger.database import Ledger
     from opsd.ledger.requests import recent
+    from opsd.monitoring.status import request_view
 
     context.obj = config
     if context.invoked_subcommand:
@@ -131,25 +131,25 @@ def cancel(
     config: ConfigOption = None,
 ) -> None:
     """Stop a request's queued work."""
-    from opsd.daemon import commands, control
+    from opsd.operations import client, commands
 
-    print(control.submit(load(config or context.obj), commands.Cancel(request=number)))
+    print(client.submit(load(config or context.obj), commands.Cancel(request=number)))
 
 
 @app.command()
 def pause(pipeline: PipelineArgument, reason: ReasonOption = "", config: ConfigOption = None) -> None:
     """Hold a pipeline's publishing. Its scenes are still archived."""
-    from opsd.daemon import commands, control
+    from opsd.operations import client, commands
 
-    print(control.submit(load(config), commands.Pause(pipeline=pipeline, reason=reason)))
+    print(client.submit(load(config), commands.Pause(pipeline=pipeline, reason=reason)))
 
 
 @app.command()
 def resume(pipeline: PipelineArgument, config: ConfigOption = None) -> None:
     """Publish again, the held slots too."""
-    from opsd.daemon import commands, control
+    from opsd.operations import client, commands
 
-    print(control.submit(load(config), commands.Resume(pipeline=pipeline)))
+    print(client.submit(load(config), commands.Resume(pipeline=pipeline)))
 
 
 @app.command()
@@ -162,20 +162,20 @@ def withdraw(
     config: ConfigOption = None,
 ) -> None:
     """Move published products to revisions/, and tell consumers."""
-    from opsd.daemon import commands, control
+    from opsd.operations import client, commands
 
     first, last = time_range(start, end)
     if not reason.strip():
         raise UsageError("--reason must say why; consumers are told")
     command = commands.Withdraw(pipeline=pipeline, station=station, start=first, end=last, reason=reason)
-    print(control.submit(load(config), command))
+    print(client.submit(load(config), command))
 
 
 def _show_plan(config: "Config", command: "Reprocess", as_json: bool) -> None:
-    from opsd.daemon.backfill import dry_run
-    from opsd.daemon.site import Site
+    from opsd.daemon.instance import Instance
+    from opsd.operations.reprocess import dry_run
 
-    with Site.open(config) as site:
+    with Instance.open(config) as site:
         steps = sorted(dry_run(site, command), key=lambda step: step.slot)
     if as_json:
         print_json([{**step.slot._asdict(), "action": step.action, "reason": step.reason} for step in steps])
@@ -191,9 +191,9 @@ def _show_plan(config: "Config", command: "Reprocess", as_json: bool) -> None:
 
 
 def _show_request(config: "Config", number: int, as_json: bool) -> None:
-    from opsd.daemon.views import request_view
     from opsd.ledger import requests
     from opsd.ledger.database import Ledger
+    from opsd.monitoring.status import request_view
 
     with Ledger.for_reading(config.state_dir) as ledger:
         request, problems = requests.get(ledger, number), requests.problems(ledger, number)

@@ -17,7 +17,7 @@ OnceOption = Annotated[bool, typer.Option("--once", help="Poll, finish all that 
 @app.command()
 def run(once: OnceOption = False, config: ConfigOption = None) -> None:
     """Run the daemon."""
-    from opsd.config.site import find_config
+    from opsd.config import find_config
     from opsd.daemon.service import run_once, serve
 
     settings = load(config)
@@ -34,7 +34,7 @@ def demo(
     config: ConfigOption = None,
 ) -> None:
     """Make inputs and a configuration in DIR, and run the daemon on them."""
-    from opsd.daemon.demo import run_demo
+    from opsd.operations.demo import run_demo
 
     run_demo(folder.absolute(), once)
 
@@ -42,10 +42,10 @@ def demo(
 @app.command()
 def check(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Try the configuration, sources, store and models, and say what to mend."""
-    from opsd.daemon.check import check
-    from opsd.daemon.site import Site
+    from opsd.daemon.instance import Instance
+    from opsd.operations.check import check
 
-    with Site.open(load(config)) as site:
+    with Instance.open(load(config)) as site:
         findings = [vars(finding) for finding in check(site)]
     if as_json:
         print_json(findings)
@@ -80,7 +80,7 @@ def rebuild(
     config: ConfigOption = None,
 ) -> None:
     """Make a new ledger and registry from the store. A daemon with the old ledger then stops."""
-    from opsd.daemon.rebuild import rebuild
+    from opsd.operations.rebuild import rebuild
 
     if not take_over:
         raise UsageError("this takes the store from the ledger that owns it; confirm with --take-over")

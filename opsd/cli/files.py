@@ -10,7 +10,7 @@ from opsd.errors import OpsdError, UsageError
 from opsd.times import format_time
 
 if TYPE_CHECKING:
-    from opsd.config.site import Config
+    from opsd.config import Config
 
 app = typer.Typer()
 Files = Annotated[list[Path], typer.Argument(metavar="FILE...", exists=True, dir_okay=False)]
@@ -27,13 +27,13 @@ def prepare(
     """Turn raw files into one scene."""
     from opsd.formats.netcdf import to_bytes
     from opsd.pipelines import Pipeline
-    from opsd.pipelines.batch import prepare_files
+    from opsd.processing.batch import prepare_files
 
     chosen = Pipeline(pipeline)
     settings = _settings(load_if_any(config), pipeline, station)
     scenes = prepare_files(chosen, files, settings)
     if pipeline == "stations":
-        from opsd.pipelines.batch import join_months
+        from opsd.processing.batch import join_months
 
         scene = join_months(scenes)
     else:
@@ -58,7 +58,7 @@ def process(
     """Turn raw files into products."""
     from opsd.formats.netcdf import to_bytes
     from opsd.pipelines import Pipeline
-    from opsd.pipelines.batch import make_products
+    from opsd.processing.batch import make_products
     from opsd.storage.keys import product_key
 
     chosen, site = Pipeline(pipeline), load_if_any(config)
@@ -82,7 +82,7 @@ def plot(
     """Draw a product or a scene."""
     from opsd.errors import BadInputError
     from opsd.formats.netcdf import from_bytes
-    from opsd.pipelines.steps import draw
+    from opsd.processing.steps import draw
 
     out = out or Path(f"{file.stem}.png")
     if out.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -94,7 +94,7 @@ def plot(
 
 
 def _settings(site: "Config | None", pipeline: str, station: str | None) -> Any:
-    from opsd.config.site import Config
+    from opsd.config import Config
 
     if pipeline != "stations":
         return getattr(site, pipeline, None) or getattr(Config.model_validate({pipeline: {}}), pipeline)

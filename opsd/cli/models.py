@@ -20,7 +20,7 @@ from opsd.cli.console import (
 from opsd.errors import OpsdError, UsageError
 
 if TYPE_CHECKING:
-    from opsd.config.site import Config
+    from opsd.config import Config
     from opsd.registry.bundle import Bundle
     from opsd.registry.registry import Registry
 
@@ -89,8 +89,8 @@ def activate(
     config: ConfigOption = None,
 ) -> None:
     """Let a model serve, without a restart. Slots that waited for it are then filled."""
-    from opsd.daemon.commands import Activate
-    from opsd.daemon.control import submit
+    from opsd.operations.client import submit
+    from opsd.operations.commands import Activate
     from opsd.pipelines import load_verified
 
     site = load(config)
@@ -105,8 +105,8 @@ def activate(
 @models.command()
 def rollback(pipeline: PipelineArgument, station: StationOption = None, config: ConfigOption = None) -> None:
     """Undo the latest activation. Published products stay until they are reprocessed."""
-    from opsd.daemon.commands import Rollback
-    from opsd.daemon.control import submit
+    from opsd.operations.client import submit
+    from opsd.operations.commands import Rollback
     from opsd.pipelines import Pipeline
 
     site = load(config)
@@ -202,10 +202,10 @@ def _describe(registry: "Registry", bundle: "Bundle") -> dict[str, Any]:
 def _judge(site: "Config", registry: "Registry", bundle: "Bundle", station: str | None) -> None:
     import logging
 
-    from opsd.daemon.logs import configure_logging
-    from opsd.lifecycle.candidates import judge_bundle
-    from opsd.lifecycle.inventory import Inventory
-    from opsd.pipelines.learning import Job
+    from opsd.contract.training import TrainingJob
+    from opsd.monitoring.logs import configure_logging
+    from opsd.training.samples import Inventory
+    from opsd.training.workflow import judge_bundle
 
     configure_logging(logging.WARNING)
     pipeline, station = bundle.manifest.pipeline, bundle.manifest.validity.station or station
@@ -215,5 +215,5 @@ def _judge(site: "Config", registry: "Registry", bundle: "Bundle", station: str 
         station = next(iter(site.stations))
     inventory = Inventory(site, pipeline, station or "")
     with progress_bar() as progress:
-        job = Job(inventory.settings, site.state_dir, progress=progress)
+        job = TrainingJob(inventory.settings, site.state_dir, progress=progress)
         print_table(*judge_bundle(inventory, bundle, registry, job, datetime.now(UTC)).table())

@@ -40,10 +40,10 @@ _SYMBOLS = {
 @app.command()
 def status(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Show the health of the daemon and of each pipeline."""
-    from opsd.daemon import views
-    from opsd.daemon.site import Site
+    from opsd.daemon.instance import Instance
+    from opsd.monitoring import status as views
 
-    with Site.open(load(config)) as site:
+    with Instance.open(load(config)) as site:
         view = views.status(site)
     if as_json:
         print_json(view)
@@ -80,16 +80,17 @@ def slots(
     config: ConfigOption = None,
 ) -> None:
     """Show a calendar of slots and gaps."""
-    from opsd.daemon import backfill, views
-    from opsd.daemon.site import Site, name_of
+    from opsd.daemon.instance import Instance, name_of
+    from opsd.monitoring import status as views
+    from opsd.operations import reprocess
 
-    with Site.open(load(config)) as site:
+    with Instance.open(load(config)) as site:
         last = parse_time(end) if end else floor_hour(site.clock.now()) + HOUR
         first = parse_time(start) if start else None
-        if first and not timedelta(0) < last - first <= timedelta(days=366 * backfill.MAX_YEARS):
-            raise UsageError(f"--from must be earlier than --to, by {backfill.MAX_YEARS} years at most")
+        if first and not timedelta(0) < last - first <= timedelta(days=366 * reprocess.MAX_YEARS):
+            raise UsageError(f"--from must be earlier than --to, by {reprocess.MAX_YEARS} years at most")
         pipeline = pipeline or (station and "stations")
-        chosen = backfill.series_of(site, pipeline, station) if pipeline else site.config.series()
+        chosen = reprocess.series_of(site, pipeline, station) if pipeline else site.config.series()
         calendars = {
             series: list(views.calendar(site, series, first or views.default_start(site, series, last), last))
             for series in chosen
@@ -110,11 +111,12 @@ def explain(
     config: ConfigOption = None,
 ) -> None:
     """Say why one slot is as it is, and what to do."""
-    from opsd.daemon import backfill, views
-    from opsd.daemon.site import Site, name_of
+    from opsd.daemon.instance import Instance, name_of
+    from opsd.monitoring import status as views
+    from opsd.operations import reprocess
 
-    with Site.open(load(config)) as site:
-        series, *others = backfill.series_of(site, pipeline, station)
+    with Instance.open(load(config)) as site:
+        series, *others = reprocess.series_of(site, pipeline, station)
         if others:
             raise UsageError("several stations are configured; choose one with --station")
         view = views.explain(site, series, parse_time(time))
@@ -162,7 +164,7 @@ def _print_pipeline(view: dict[str, Any]) -> None:
 
 
 def _print_calendar(name: str, monthly: bool, calendar: list[dict[str, Any]]) -> None:
-    from opsd.daemon.views import shade_of
+    from opsd.monitoring.status import shade_of
 
     print(f"{name}\n{'':12}{'JFMAMJJASOND' if monthly else '0     6     12    18'}")
     for label, group in groupby(calendar, lambda view: f"{view['slot']:{'%Y' if monthly else '%Y-%m-%d'}}"):

@@ -29,10 +29,10 @@ from opsd.errors import OpsdError, UsageError
 from opsd.times import floor_month, format_time, hours, months
 
 if TYPE_CHECKING:
-    from opsd.config.site import Config
-    from opsd.lifecycle.inventory import Inventory
-    from opsd.lifecycle.report import Evaluation
-    from opsd.pipelines.learning import Job, Sample
+    from opsd.config import Config
+    from opsd.contract.training import Sample, TrainingJob
+    from opsd.training.report import Evaluation
+    from opsd.training.samples import Inventory
 
 app = typer.Typer()
 SetOption = Annotated[
@@ -71,22 +71,22 @@ def train(
 
     Run the same command again to resume after a kill. The exit status is 1 if the gate refuses the model.
     """
-    from opsd.daemon import control
-    from opsd.daemon.commands import Activate
-    from opsd.lifecycle.candidates import train_candidate, workplace
-    from opsd.lifecycle.inventory import Inventory
-    from opsd.lifecycle.runs import shortfall
+    from opsd.operations import client
+    from opsd.operations.commands import Activate
     from opsd.registry.registry import Registry
+    from opsd.training.build import shortfall
+    from opsd.training.samples import Inventory
+    from opsd.training.workflow import locked_work_dir, train_candidate
 
     site, (first, last) = load(config), time_range(start, end)
     station = _station_of(site, pipeline, station)
     name = "-".join(filter(None, (pipeline, station)))
     with (
         _job(site, pipeline, station, pairs, seed, dask) as job_in,
-        workplace(site.state_dir, name, "manual") as folder,
+        locked_work_dir(site.state_dir, name, "manual") as folder,
     ):
         job = job_in(folder)
-        control.ensure_scenes(site, pipeline, station or None, first, last, job.progress)
+        client.ensure_scenes(site, pipeline, station or None, first, last, job.progress)
         inventory = Inventory(site, pipeline, station)
         samples = _in_range(inventory, first, last)
         _say_what_is_there(inventory, samples, first, last)
@@ -98,7 +98,7 @@ def train(
     model = evaluation.bundle.id
     page = _write(evaluation, out) if out else registry.report_path(model)
     objection = registry.objection(evaluation.bundle)
-    reply = control.submit(site, Activate(model=model)) if activate and not objection else None
+    reply = client.submit(site, Activate(model=model)) if activate and not objection else None
     _show(evaluation, page, as_json, activated=reply is not None)
     if objection:
         raise OpsdError(f"the gate refuses {model}: {objection}. It is registered, but does not serve")
@@ -123,10 +123,10 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score a model on archived scenes that it has not seen, beside the paper's models."""
-    from opsd.daemon import control
-    from opsd.lifecycle.candidates import default_model, evaluate_bundle
-    from opsd.lifecycle.inventory import Inventory
+    from opsd.operations import client
     from opsd.registry.registry import Registry
+    from opsd.training.samples import Inventory
+    from opsd.training.workflow import default_model, evaluate_bundle
 
     site = load(config)
     station = _station_of(site, pipeline, station)
@@ -135,7 +135,7 @@ def evaluate(
         job = job_in(Path(scratch))
         out.mkdir(parents=True, exist_ok=True)
         if start and end:
-            control.ensure_scenes(site, pipeline, station or None, first, last, job.progress)
+            client.ensure_scenes(site, pipeline, station or None, first, last, job.progress)
         inventory, registry = Inventory(site, pipeline, station), Registry(site.state_dir / "models")
         samples = _in_range(inventory, first, last)
         if not samples:
@@ -167,14 +167,14 @@ def _station_of(site: "Config", pipeline: str, station: str | None) -> str:
 @contextmanager
 def _job(
     site: "Config", pipeline: str, station: str, pairs: list[str] | None, seed: int, dask: str | None
-) -> Iterator[Callable[[Path], "Job"]]:
+) -> Iterator[Callable[[Path], "TrainingJob"]]:
     """Gives the job for a work folder. `--set` overrides the configuration's options."""
     import logging
 
-    from opsd.daemon.logs import configure_logging
-    from opsd.lifecycle.candidates import check_options
+    from opsd.contract.training import TrainingJob
+    from opsd.monitoring.logs import configure_logging
     from opsd.pipelines import Pipeline
-    from opsd.pipelines.learning import Job
+    from opsd.training.workflow import check_options
 
     configure_logging(logging.WARNING)
     options = site.training.options.get(pipeline, {}) | dict(map(_pair, pairs or ()))
@@ -182,11 +182,13 @@ def _job(
     with ExitStack() as stack:
         spread: Any = map
         if dask:
-            from opsd.daemon.cluster import dask_map
+            from opsd.daemon.worker.cluster import dask_map
 
             spread = stack.enter_context(dask_map(dask))
         progress = stack.enter_context(progress_bar())
-        yield lambda folder: Job(site.settings(pipeline, station), folder, seed, options, progress, spread)
+        yield lambda folder: TrainingJob(
+            site.settings(pipeline, station), folder, seed, options, progress, spread
+        )
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -204,7 +206,7 @@ def _in_range(inventory: "Inventory", first: datetime, last: datetime) -> list["
 def _say_what_is_there(
     inventory: "Inventory", samples: Sequence["Sample"], first: datetime, last: datetime
 ) -> None:
-    from opsd.lifecycle.runs import samples_needed
+    from opsd.training.build import samples_needed
 
     if inventory.station:
         unit, wanted = "months", list(months(first, last))
@@ -237,7 +239,7 @@ def _write(evaluation: "Evaluation", out: Path) -> Path:
 
 
 def _show(evaluation: "Evaluation", page: Path, as_json: bool, **more: Any) -> None:
-    from opsd.lifecycle.report import format_cell
+    from opsd.training.report import format_cell
 
     summary = evaluation.summary()
     if as_json:

@@ -27,8 +27,8 @@ def trends(
     as_json: JsonOption = False,
 ) -> None:
     """Test a station's published series for trends."""
-    from opsd.pipelines.archive import Archive
     from opsd.pipelines.stations.trends import MIN_YEARS, station_trends
+    from opsd.processing.archive import Archive
 
     site = load(config)
     site.settings("stations", station)

@@ -11,15 +11,15 @@ from pathlib import Path
 import structlog
 
 from opsd import __version__
-from opsd.config.site import Config, load_config
-from opsd.daemon.engine import Engine
-from opsd.daemon.learning import Learning
-from opsd.daemon.logs import configure_logging
-from opsd.daemon.site import SYSTEM_CLOCK, Clock, Site
+from opsd.config import Config, load_config
+from opsd.daemon.instance import SYSTEM_CLOCK, Clock, Instance
+from opsd.daemon.loop.engine import Engine
 from opsd.daemon.systemd import Notifier
+from opsd.daemon.training.supervisor import Learning
 from opsd.errors import OpsdError, UsageError
 from opsd.ledger import outbox, slots
 from opsd.ledger.lock import daemon_lock
+from opsd.monitoring.logs import configure_logging
 from opsd.pipelines import NAMES
 
 log = structlog.get_logger()
@@ -32,13 +32,13 @@ _NEED_RESTART = ("state_dir", "listen", "workers", "store")
 def run_once(config: Config, clock: Clock = SYSTEM_CLOCK) -> None:
     """Poll, finish all that is due, and raise if some of it failed."""
     with _running(config, clock) as engine:
-        ledger = engine.site.ledger
+        ledger = engine.instance.ledger
         last_run = ledger.value("SELECT max(id) FROM runs") or 0
         _on_stop(lambda: setattr(engine, "draining", True))
         engine.poll()
         _finish(engine)
-        with closing(Learning(config, engine.site.registry, clock)) as learning:
-            if not engine.draining and _may_train(engine.site):
+        with closing(Learning(config, engine.instance.registry, clock)) as learning:
+            if not engine.draining and _may_train(engine.instance):
                 learning.tick()
             while learning.busy and not engine.draining:
                 engine.turn()
@@ -62,27 +62,27 @@ def _running(config: Config, clock: Clock, draws: bool = False) -> Iterator[Engi
     if not config.series():
         raise UsageError("no pipeline is configured; add a [tropopause], [profiles] or [stations.NAME] table")
     configure_logging()
-    with daemon_lock(config.state_dir), Site.open(config, clock, writing=True) as site:
-        with site.ledger.transaction():
-            _look_for_models(site)
-            site.ledger.set_fact("reload_error", None)
-        with Engine(site, draws) as engine:
+    with daemon_lock(config.state_dir), Instance.open(config, clock, writing=True) as instance:
+        with instance.ledger.transaction():
+            _look_for_models(instance)
+            instance.ledger.set_fact("reload_error", None)
+        with Engine(instance, draws) as engine:
             yield engine
 
 
-def _look_for_models(site: Site) -> None:
+def _look_for_models(instance: Instance) -> None:
     """Fill waiting slots if the active models have changed behind the ledger's back, as by a restore."""
     for pipeline in NAMES:
-        active = [bundle.id for bundle in site.registry.active(pipeline)]
-        if active != (site.ledger.fact(f"models/{pipeline}") or []):
-            site.ledger.set_fact(f"models/{pipeline}", active)
-            slots.rerun(site.ledger, pipeline, slots.State.NO_MODEL)
+        active = [bundle.id for bundle in instance.registry.active(pipeline)]
+        if active != (instance.ledger.fact(f"models/{pipeline}") or []):
+            instance.ledger.set_fact(f"models/{pipeline}", active)
+            slots.rerun(instance.ledger, pipeline, slots.State.NO_MODEL)
 
 
-def _may_train(site: Site) -> bool:
+def _may_train(instance: Instance) -> bool:
     """Otherwise the learner would only score stations for metrics, which a single run does not serve."""
-    config = site.config
-    lacks_model = bool(config.stations) and not site.registry.active("stations")
+    config = instance.config
+    lacks_model = bool(config.stations) and not instance.registry.active("stations")
     has_references = any(settings.references for settings in config.series().values())
     return has_references or lacks_model or config.training.retrain_days is not None
 
@@ -102,15 +102,15 @@ class _Service:
     def __init__(self, engine: Engine, path: Path) -> None:
         from apscheduler.schedulers.background import BackgroundScheduler
 
-        self._engine, self._site, self._path = engine, engine.site, path
+        self._engine, self._instance, self._path = engine, engine.instance, path
         self._notifier = Notifier()
         self._scheduler = BackgroundScheduler(timezone=UTC)
-        self._learning = Learning(self._site.config, self._site.registry, self._site.clock)
+        self._learning = Learning(self._instance.config, self._instance.registry, self._instance.clock)
         self._stops, self._must_reload, self._must_poll = 0, False, False
         self._turned = self._polled = time.monotonic()
 
     def run(self, when_idle: Callable[[], None]) -> None:
-        from opsd.daemon.http import listening
+        from opsd.monitoring.http import listening
 
         faulthandler.enable()
         _on_stop(self._ask_to_stop)
@@ -134,7 +134,7 @@ class _Service:
         self._scheduler.add_job(
             self._tick,
             "interval",
-            seconds=self._site.config.poll_seconds,
+            seconds=self._instance.config.poll_seconds,
             id="poll",
             replace_existing=True,
             misfire_grace_time=None,
@@ -149,7 +149,7 @@ class _Service:
             self._must_reload = False
             self._reload()
         # The scheduler follows the wall clock, and would sleep for as long as that had jumped back.
-        if time.monotonic() - self._polled > 2 * self._site.config.poll_seconds + 1:
+        if time.monotonic() - self._polled > 2 * self._instance.config.poll_seconds + 1:
             self._schedule()
         if self._must_poll and not self._engine.draining:
             self._must_poll, self._polled = False, time.monotonic()
@@ -165,7 +165,9 @@ class _Service:
         try:
             config = load_config(self._path)
             if fixed := [
-                name for name in _NEED_RESTART if getattr(config, name) != getattr(self._site.config, name)
+                name
+                for name in _NEED_RESTART
+                if getattr(config, name) != getattr(self._instance.config, name)
             ]:
                 raise UsageError(f"a change of {', '.join(fixed)} needs a restart")
             self._engine.reconfigure(config)
@@ -175,7 +177,7 @@ class _Service:
         except UsageError as refusal:
             error = str(refusal)
             log.error("configuration_refused", cause=error)
-        self._engine.post(lambda: self._site.ledger.set_fact("reload_error", error))
+        self._engine.post(lambda: self._instance.ledger.set_fact("reload_error", error))
         self._notifier.send("READY=1")
 
     def _drain(self) -> None:
@@ -186,7 +188,7 @@ class _Service:
         self._turn()
         while not self._engine.drained and self._stops < 2 and time.monotonic() < deadline:
             self._turn()
-        log.info("daemon_stopped", unsent=outbox.length(self._site.ledger))
+        log.info("daemon_stopped", unsent=outbox.length(self._instance.ledger))
 
     def _ailment(self, readiness: bool) -> str | None:
         """Why the daemon is not healthy or, with `readiness`, not able to publish."""

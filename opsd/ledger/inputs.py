@@ -12,7 +12,7 @@ from opsd.storage.sources import Entry
 _WHERE_URL = "pipeline = ? AND station = ? AND url = ?"
 
 
-class Fate(StrEnum):
+class InputState(StrEnum):
     NEW = "new"
     USED = "used"
     # Sound, but a repeat, or poorer than another file.
@@ -27,7 +27,7 @@ class Input:
     source: int
     # When this version of the file was first listed.
     seen: datetime
-    state: Fate = Fate.NEW
+    state: InputState = InputState.NEW
     note: str = ""
     # A new file that was not ready is left alone until then.
     retry: datetime | None = None
@@ -94,4 +94,4 @@ def to_ingest(ledger: Ledger, now: datetime) -> dict[str, list[Input]]:
 def _input(row: Row) -> Input:
     entry = Entry(*(row[name] for name in Entry._fields))
     rest = (row[name] for name in ("note", "retry", "crashes", "cursor", "recipe"))
-    return Input(entry, row["source"], row["seen"], Fate(row["state"]), *rest)
+    return Input(entry, row["source"], row["seen"], InputState(row["state"]), *rest)

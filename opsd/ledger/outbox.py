@@ -22,7 +22,7 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Owed:
+class OutboxEntry:
     kind: Kind
     slot: SlotId
     key: str
@@ -36,7 +36,7 @@ class Owed:
     id: int = 0
 
 
-def add(ledger: Ledger, owed: Owed) -> None:
+def add(ledger: Ledger, owed: OutboxEntry) -> None:
     """A newer scene or pointer takes the place of one that has not gone yet."""
     priority = owed.priority
     if owed.kind in (Kind.SCENE, Kind.LATEST):
@@ -52,10 +52,10 @@ def add(ledger: Ledger, owed: Owed) -> None:
     )
 
 
-def first(ledger: Ledger, webhooks: bool, count: int) -> list[Owed]:
+def first(ledger: Ledger, webhooks: bool, count: int) -> list[OutboxEntry]:
     sql = "SELECT * FROM outbox WHERE (kind = 'webhook') = ? ORDER BY priority, id LIMIT ?"
     return [
-        Owed(
+        OutboxEntry(
             Kind(row["kind"]),
             SlotId(row["pipeline"], row["station"], row["slot"]),
             row["key"],
@@ -66,7 +66,7 @@ def first(ledger: Ledger, webhooks: bool, count: int) -> list[Owed]:
     ]
 
 
-def remove(ledger: Ledger, owed: Owed) -> bool:
+def remove(ledger: Ledger, owed: OutboxEntry) -> bool:
     """False if something newer has taken its place."""
     return ledger.run("DELETE FROM outbox WHERE id = ?", owed.id).rowcount > 0
 

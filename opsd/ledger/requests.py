@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from opsd.config.base import Table
 from opsd.ledger.database import Ledger, Row
+from opsd.settings.base import Section
 
 _WHERE_ITEM = "request = ? AND slot = ? AND station = ?"
 # The results whose slots are listed, and which make a request fall short.
 PROBLEMS = ("failed", "raw_gone")
 
 
-class Reprocess(Table):
+class Reprocess(Section):
     action: Literal["reprocess"] = "reprocess"
     pipeline: str
     start: datetime

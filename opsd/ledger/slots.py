@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from pydantic import ConfigDict
 
-from opsd.config.base import Table
 from opsd.ledger.database import Ledger, Row
+from opsd.settings.base import Section
 
 # A `due` that no clock can be behind.
 AT_ONCE = datetime.fromtimestamp(0, UTC)
@@ -41,7 +41,7 @@ class State(StrEnum):
     EXPIRED = "expired"
 
 
-class Stored(Table):
+class Stored(Section):
     """What is known about an object. It is also the object's metadata, from which a ledger is rebuilt."""
 
     model_config = ConfigDict(extra="ignore")

@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from opsd.contract.pipeline import Spec
 from opsd.errors import UsageError
-from opsd.pipelines.spec import Spec
 
 if TYPE_CHECKING:
-    from opsd.pipelines.learning import Evaluate, References, Train
-    from opsd.pipelines.protocol import HourlyPrepare, Infer, Plot, StationPrepare
+    from opsd.contract.serving import HourlyPrepare, Infer, Plot, StationPrepare
+    from opsd.contract.training import Evaluate, References, Train
     from opsd.registry.bundle import Bundle
 
 NAMES = ("tropopause", "profiles", "stations")
@@ -32,11 +32,12 @@ class Pipeline:
     def __getattr__(self, module: str) -> Any:
         if module not in Pipeline.__annotations__:
             raise AttributeError(module)
-        return import_module(f"{__name__}.{self.name}.{module}")
+        folder = {"references": "training.", "train": "training.", "evaluate": "evaluation."}.get(module, "")
+        return import_module(f"{__name__}.{self.name}.{folder}{module}")
 
     @property
     def spec(self) -> Spec:
-        return import_module(f"{__name__}.{self.name}.spec").SPEC
+        return import_module(f"{__name__}.{self.name}.pipeline").SPEC
 
     @property
     def station_prepare(self) -> "StationPrepare":

@@ -11,9 +11,9 @@ from typing import Any
 
 from pydantic import AwareDatetime, Field
 
-from opsd.config.base import Month, Table
 from opsd.errors import OpsdError
 from opsd.registry.records import Record, parse_record
+from opsd.settings.base import Month, Section
 
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 16 << 20
@@ -27,7 +27,7 @@ class BadBundleError(OpsdError):
     """A bundle is damaged or does not fit, so it never serves."""
 
 
-class Traits(Table):
+class Traits(Section):
     """The facts about a scene that decide which models may serve it."""
 
     month: int
@@ -38,7 +38,7 @@ class Traits(Table):
     station: str | None = None
 
 
-class Validity(Table):
+class Validity(Section):
     """What a model has earned the right to serve. None sets no condition."""
 
     simulated: bool = False

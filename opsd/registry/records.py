@@ -5,14 +5,14 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from opsd.config.base import Table
 from opsd.errors import OpsdError
+from opsd.settings.base import Section
 from opsd.storage.atomic import write_atomically
 
 FORMAT_VERSION = 1
 
 
-class Record(Table):
+class Record(Section):
     format_version: int = FORMAT_VERSION
 
 

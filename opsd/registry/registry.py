@@ -14,7 +14,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
-from opsd.config.base import Table
 from opsd.errors import OpsdError
 from opsd.registry.bundle import (
     BUNDLED,
@@ -28,6 +27,7 @@ from opsd.registry.bundle import (
 )
 from opsd.registry.records import Record, read_record, shared_folder, write_record, write_shared
 from opsd.registry.verdict import Verdict
+from opsd.settings.base import Section
 from opsd.storage.store import Store
 
 ACTIVE, GATE, REPORTS = "active.json", "gate", "reports"
@@ -39,7 +39,7 @@ class GateError(OpsdError):
     """The bundle has not earned its activation."""
 
 
-class Event(Table):
+class Event(Section):
     time: datetime
     action: Literal["adopt", "activate", "rollback"]
     model: str

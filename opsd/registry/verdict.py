@@ -3,11 +3,11 @@
 from datetime import datetime
 from typing import Any
 
-from opsd.config.base import Table
 from opsd.registry.records import Record
+from opsd.settings.base import Section
 
 
-class Ratio(Table):
+class Ratio(Section):
     """The candidate's RMSE over a rival's, with its 95% interval. Below 1 is better; None is undefined."""
 
     estimate: float | None = None
@@ -20,7 +20,7 @@ class Ratio(Table):
         return f"{self.estimate:.3f} (95% interval {self.low:.3f} to {self.high:.3f})"
 
 
-class Contest(Table):
+class Contest(Section):
     """The candidate beside one rival, on samples that neither has seen."""
 
     rival: str

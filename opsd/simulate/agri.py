@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from opsd.formats.agri import CHANNELS, COUNTS, DISK_SIZE, disk_view
+from opsd.imagers.agri import CHANNELS, COUNTS, DISK_SIZE, disk_view
 from opsd.science.grids import TROPOPAUSE_GRID
 from opsd.science.navigation import Window
 from opsd.science.regridding import plan_grid

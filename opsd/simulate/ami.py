@@ -15,7 +15,7 @@ import netCDF4
 import numpy as np
 from numpy.typing import NDArray
 
-from opsd.formats import ami
+from opsd.imagers import ami
 from opsd.science.grids import Grid
 from opsd.science.navigation import (
     ALTITUDE,

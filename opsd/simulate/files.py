@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from opsd.config.profiles import ProfileSettings
-from opsd.config.tropopause import TropopauseSettings
 from opsd.errors import UsageError
-from opsd.formats.agri import disk_view
 from opsd.formats.sondes import Sounding
+from opsd.imagers.agri import disk_view
 from opsd.pipelines import Pipeline
-from opsd.pipelines.tropopause.references import stamps
+from opsd.pipelines.profiles.settings import ProfileSettings
+from opsd.pipelines.tropopause.settings import TropopauseSettings
+from opsd.pipelines.tropopause.training.references import stamps
 from opsd.science.grids import PRESSURE_LEVELS, TROPOPAUSE_GRID, Grid, profile_grid, regular_grid
 from opsd.science.navigation import View
 from opsd.science.regridding import plan_grid

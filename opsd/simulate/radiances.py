@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from opsd.formats import ami
+from opsd.imagers import ami
 from opsd.science.grids import Grid
 from opsd.simulate import agri
 from opsd.simulate.coefficients import fitted

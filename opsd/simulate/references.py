@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from opsd.formats import era5, merra2
-from opsd.formats.reanalysis import Quantity
+from opsd.formats.reanalysis import era5, merra2
+from opsd.formats.reanalysis.catalogue import Quantity
 from opsd.formats.sondes import SIMULATED_SOURCE, Sounding
 from opsd.science.grids import PRESSURE_LEVELS, Grid
 from opsd.simulate.fields import delivered

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from opsd.config.profiles import ProfileSettings
-from opsd.config.tropopause import TropopauseSettings
+from opsd.contract.training import Sample
 from opsd.errors import UsageError
-from opsd.pipelines.learning import Sample
 from opsd.pipelines.profiles import prepare as profiles
-from opsd.pipelines.profiles.references import make_reference
+from opsd.pipelines.profiles.settings import ProfileSettings
+from opsd.pipelines.profiles.training.references import make_reference
 from opsd.pipelines.tropopause import prepare as tropopause
+from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.science.grids import TROPOPAUSE_GRID, Grid, profile_grid
 from opsd.simulate.observations import retrieved_profiles, soundings, true_profiles
 from opsd.simulate.radiances import LONGITUDES, NOISE, brightness_temperatures

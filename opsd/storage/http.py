@@ -10,9 +10,9 @@ from urllib.error import HTTPError
 from urllib.parse import quote
 from urllib.request import Request, urlopen
 
-from opsd.config.base import Location, fill_time
-from opsd.config.secrets import fill_secrets
 from opsd.errors import StoreError
+from opsd.settings.base import Location, fill_time
+from opsd.settings.secrets import fill_secrets
 from opsd.storage.atomic import write_atomically
 
 QUOTA_PAUSE_SECONDS = 900

@@ -13,8 +13,8 @@ from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from opsd.config.base import Location
 from opsd.errors import StoreError
+from opsd.settings.base import Location
 from opsd.storage.keys import checked
 
 _CONTENT_TYPES = {".nc": "application/x-netcdf", ".json": "application/json"}

@@ -13,8 +13,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from opsd.config.base import TIME_PATTERN, Location, fill_time
 from opsd.errors import BadInputError, Refusal, StoreError
+from opsd.settings.base import TIME_PATTERN, Location, fill_time
 from opsd.storage.http import Downloads
 
 MAX_FILE_BYTES = 8 << 30

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol
 
-from opsd.config.base import Location
+from opsd.settings.base import Location
 from opsd.storage.folder import FolderStore
 
 

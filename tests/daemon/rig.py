@@ -14,11 +14,11 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from opsd.config.profiles import ProfileSettings
-from opsd.config.site import load_config
-from opsd.daemon import metrics
-from opsd.daemon.site import Site
-from opsd.pipelines.archive import Archive
+from opsd.config import load_config
+from opsd.daemon.instance import Instance
+from opsd.monitoring import metrics
+from opsd.pipelines.profiles.settings import ProfileSettings
+from opsd.processing.archive import Archive
 from opsd.simulate.files import simulate
 from opsd.storage.store import open_store
 from opsd.times import HOUR, format_time
@@ -137,7 +137,7 @@ class Rig:
         return json.loads(self.store.get(f"{prefix}/latest.json") or "null")
 
     def metric(self, name, **labels):
-        with Site.open(load_config(self.path)) as site:
+        with Instance.open(load_config(self.path)) as site:
             return sample(metrics.render(site, True).decode(), name, **labels)
 
     def _command(self, arguments):

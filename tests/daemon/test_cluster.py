@@ -50,7 +50,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_products(rig):
 
 
 def test_a_scheduler_that_does_not_answer_fails_the_request(rig, monkeypatch):
-    monkeypatch.setattr("opsd.daemon.cluster.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("opsd.daemon.worker.cluster.CONNECT_SECONDS", 0.2)
     rig.deliver()
     rig.now += HOUR
     request = rig.reprocess("--wait", "--dask", f"tcp://127.0.0.1:{free_port()}", start=NOON, status=1)

@@ -10,7 +10,7 @@ import pytest
 
 from opsd.errors import BadProductError
 from opsd.formats.netcdf import from_bytes
-from opsd.pipelines import steps
+from opsd.processing import steps
 from opsd.storage.store import open_store
 from opsd.times import HOUR
 from tests.daemon.rig import NOON, PROFILES, TROPOPAUSE, granules

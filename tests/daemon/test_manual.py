@@ -8,9 +8,13 @@ import pytest
 from pydantic import BaseModel
 from typer.main import get_command
 
+from opsd import config
 from opsd.cli.main import app
-from opsd.config import base, profiles, site, stations, training, tropopause
-from opsd.config.site import load_config
+from opsd.config import load_config
+from opsd.pipelines.profiles import settings as profiles
+from opsd.pipelines.stations import settings as stations
+from opsd.pipelines.tropopause import settings as tropopause
+from opsd.settings import base, training
 from opsd.times import HOUR
 from tests.daemon.rig import NOON
 
@@ -72,7 +76,7 @@ def test_configurations_load(page, tmp_path):
 
 
 def test_every_setting_is_described():
-    modules = (base, profiles, site, stations, training, tropopause)
+    modules = (base, profiles, config, stations, training, tropopause)
     tables = {
         t for m in modules for t in vars(m).values() if isinstance(t, type) and issubclass(t, BaseModel)
     }

@@ -5,11 +5,11 @@ from datetime import timedelta
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opsd.config.profiles import ProfileSettings
-from opsd.daemon.planner import Rest, Run, decide
-from opsd.ledger.inputs import Fate, Input
+from opsd.daemon.loop.planner import Run, Wait, decide
+from opsd.ledger.inputs import Input, InputState
 from opsd.ledger.slots import SceneRecord, Slot, SlotId, State
 from opsd.pipelines import Pipeline
+from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.storage.sources import Entry
 from tests.daemon.rig import NOON
 
@@ -20,14 +20,14 @@ SCENE = SceneRecord(sha256="", recipe="", digest="", kinds="tqprof")
 times = st.integers(0, 90).map(lambda minutes: NOON + timedelta(minutes=minutes))
 
 
-def file(kind, state=Fate.NEW, retry=None):
+def file(kind, state=InputState.NEW, retry=None):
     level = "le2" if kind in ("tqprof", "cld") else "le1b"
     name = f"gk2a_ami_{level}_{kind}_fd020ge_202501151200.nc"
     return Input(Entry(name, name, 1, 0, ""), 0, NOON, state, retry=retry)
 
 
 files = st.lists(
-    st.builds(file, st.sampled_from(["tqprof", *SPEC.kinds]), st.sampled_from(Fate), st.none() | times)
+    st.builds(file, st.sampled_from(["tqprof", *SPEC.kinds]), st.sampled_from(InputState), st.none() | times)
 )
 
 
@@ -37,9 +37,9 @@ def test_a_slot_runs_waits_for_a_later_time_or_is_settled(inputs, scene, now):
     decision = decide(SPEC, SETTINGS, SLOT, inputs, scene, now)
     assert type(decide(SPEC, SETTINGS, SLOT, inputs[::-1], scene, now)) is type(decision)
     if isinstance(decision, Run):
-        assert not [item for item in decision.inputs if item.state in (Fate.REFUSED, Fate.GONE)]
+        assert not [item for item in decision.inputs if item.state in (InputState.REFUSED, InputState.GONE)]
         assert scene or any("tqprof" in item.entry.name for item in decision.inputs)
-        assert not scene or any(item.state is Fate.NEW for item in decision.inputs)
+        assert not scene or any(item.state is InputState.NEW for item in decision.inputs)
     else:
         assert decision.until is None or decision.until > now
         assert (decision.state is None) == bool(scene)
@@ -51,4 +51,4 @@ def test_a_slot_runs_waits_for_a_later_time_or_is_settled(inputs, scene, now):
 def test_before_the_deadline_all_inputs_are_needed_and_then_the_required_ones(kinds, now):
     decision = decide(SPEC, SETTINGS, SLOT, [file(kind) for kind in kinds], None, now)
     is_ready = len(kinds) == 12 or (now >= DEADLINE and "tqprof" in kinds)
-    assert isinstance(decision, Run if is_ready else Rest)
+    assert isinstance(decision, Run if is_ready else Wait)

@@ -11,7 +11,7 @@ import xarray as xr
 from opsd.formats.netcdf import from_bytes
 from opsd.times import HOUR
 from tests.daemon.rig import STATION, TW3
-from tests.formats.real_granules import FY4B_START, fy4b_expected, wrap_fy4b
+from tests.imagers.real_granules import FY4B_START, fy4b_expected, wrap_fy4b
 from tests.servers import new_bucket, wait_until
 
 BUSH = STATION.format("BushCabin", "BushCabin", 55.8623, -3.2058, 189, "+00:00")

@@ -16,7 +16,7 @@ from queue import SimpleQueue
 
 import pytest
 
-from opsd.config.site import load_config
+from opsd.config import load_config
 from opsd.times import HOUR, floor_hour
 from tests.daemon.rig import PROFILES
 from tests.deploy.installation import DAEMON, OPERATOR, ROOT, STRANGER, Installation, as_user

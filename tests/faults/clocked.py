@@ -6,9 +6,9 @@ import time
 from datetime import datetime
 from pathlib import Path
 
-from opsd.config.site import load_config
+from opsd.config import load_config
+from opsd.daemon.instance import Clock
 from opsd.daemon.service import serve
-from opsd.daemon.site import Clock
 from opsd.ledger.database import Ledger
 
 

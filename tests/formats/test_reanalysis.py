@@ -9,8 +9,8 @@ import pytest
 import xarray as xr
 from structlog.testing import capture_logs
 
-from opsd.formats import era5, merra2, reanalysis
-from opsd.formats.reanalysis import Catalogue, read_field
+from opsd.formats.reanalysis import catalogue, era5, merra2
+from opsd.formats.reanalysis.catalogue import Catalogue, read_field
 from opsd.science.grids import PRESSURE_LEVELS, regular_grid
 from tests.formats import reference_files as make
 
@@ -177,7 +177,7 @@ def test_a_file_is_indexed_again_only_when_it_changes(tmp_path, monkeypatch):
     path = saved(make.era5(TIMES[:1], t=250), tmp_path / "a.nc")
     assert records([path])
     with monkeypatch.context() as patch:
-        patch.delattr(reanalysis, "netCDF4")
+        patch.delattr(catalogue, "netCDF4")
         assert records([path])
     shutil.move(saved(make.era5(TIMES, t=250), tmp_path / "b.nc"), path)
     assert records([path], moment=SECOND)

@@ -149,7 +149,7 @@ def test_an_unreadable_state_is_never_taken_for_an_empty_one(registry, text, wor
 
 
 def test_the_parent_side_imports_no_array_library():
-    code = "import sys, opsd.daemon.learning, opsd.cli.models; assert 'numpy' not in sys.modules"
+    code = "import sys, opsd.daemon.training.supervisor, opsd.cli.models; assert 'numpy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from pyproj import Geod
 
-from opsd.formats.agri import disk_view
+from opsd.imagers.agri import disk_view
 from opsd.simulate.ami import VIEWS
-from tests.formats.real_granules import NSMC_TABLE
+from tests.imagers.real_granules import NSMC_TABLE
 
 
 @pytest.mark.parametrize(("longitude", "expected"), [(104.7, NSMC_TABLE[2:4]), (105.0, NSMC_TABLE[4:])])

@@ -9,12 +9,12 @@ from structlog.testing import capture_logs
 from typer.testing import CliRunner
 
 from opsd.cli.main import app
-from opsd.config.profiles import ProfileSettings
-from opsd.config.tropopause import TropopauseSettings
 from opsd.errors import UsageError
 from opsd.pipelines import Pipeline
-from opsd.pipelines.batch import prepare_files
-from opsd.pipelines.steps import traits_of
+from opsd.pipelines.profiles.settings import ProfileSettings
+from opsd.pipelines.tropopause.settings import TropopauseSettings
+from opsd.processing.batch import prepare_files
+from opsd.processing.steps import traits_of
 from opsd.simulate.files import simulate
 from opsd.simulate.scenes import samples
 from opsd.times import HOUR

@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from opsd.config.base import Location
 from opsd.errors import StoreError
+from opsd.settings.base import Location
 from opsd.storage.sources import Source, local_copy
 from opsd.storage.store import open_store
 from tests.servers import new_bucket, web_server

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from opsd.config.base import Location
 from opsd.errors import StoreError, UsageError
+from opsd.settings.base import Location
 from opsd.storage import keys
 from opsd.storage.store import open_store
 from tests.servers import free_port, new_bucket

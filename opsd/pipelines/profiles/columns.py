@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from opsd.pipelines.profiles.spec import CHANNELS
+from opsd.pipelines.profiles.pipeline import CHANNELS
 from opsd.science.grids import PRESSURE_LEVELS
 from opsd.science.terrain import terrain
 from opsd.science.thermodynamics import relative_humidity_from_mixing_ratio, surface_pressure_from_elevation

@@ -7,13 +7,13 @@ import xarray as xr
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from opsd.config.profiles import ProfileSettings
 from opsd.errors import BadProductError, OpsdError
 from opsd.pipelines.profiles.columns import PRESSURE, SHAPE, VARIABLES, Columns, Floats, scene_columns
 from opsd.pipelines.profiles.consistency import reconcile
-from opsd.pipelines.profiles.model import Model, refined_levels
+from opsd.pipelines.profiles.model.refiner import Model, refined_levels
+from opsd.pipelines.profiles.pipeline import CHANNELS
 from opsd.pipelines.profiles.product import LIMITS, Flag, diagnostics, product_dataset
-from opsd.pipelines.profiles.spec import CHANNELS
+from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.registry.bundle import BadBundleError, Bundle
 from opsd.science.thermodynamics import relative_humidity_from_mixing_ratio
 

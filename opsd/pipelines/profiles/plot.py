@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from opsd.config.profiles import ProfileSettings
 from opsd.errors import UsageError
 from opsd.pipelines.profiles.infer import infer
+from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.science.grids import PRESSURE_LEVELS
 from opsd.science.terrain import terrain
 from opsd.science.thermodynamics import mixing_ratio_from_relative_humidity

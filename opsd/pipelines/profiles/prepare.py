@@ -9,14 +9,14 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from opsd.config.profiles import ProfileSettings
+from opsd.contract.pipeline import Granule
 from opsd.errors import BadInputError, Refusal
-from opsd.formats.ami import LONGITUDE, read_channel
-from opsd.formats.ami_level2 import read_cloud_mask, read_profiles
 from opsd.formats.netcdf import packed
+from opsd.imagers.ami import LONGITUDE, read_channel
+from opsd.imagers.ami_level2 import read_cloud_mask, read_profiles
 from opsd.pipelines.imagery import imagery_scene
-from opsd.pipelines.profiles.spec import CHANNELS, CLOUD_MASK, PROFILES
-from opsd.pipelines.spec import Granule
+from opsd.pipelines.profiles.pipeline import CHANNELS, CLOUD_MASK, PROFILES
+from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.science.grids import PRESSURE_LEVELS, Grid, profile_grid
 
 # Each profile's standard name, units, and 16-bit step and offset. No one step suits the mixing ratio,

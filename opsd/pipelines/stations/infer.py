@@ -6,10 +6,10 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from opsd.config.stations import StationSettings
 from opsd.errors import BadProductError
-from opsd.pipelines.stations.quality import runs
-from opsd.pipelines.stations.spec import MARGIN_HOURS
+from opsd.pipelines.stations.ingest.quality import runs
+from opsd.pipelines.stations.pipeline import MARGIN_HOURS
+from opsd.pipelines.stations.settings import StationSettings
 from opsd.pipelines.stations.variables import COVARIATES, TARGETS, VARIABLES, Flag
 from opsd.registry.bundle import Bundle
 
@@ -24,7 +24,7 @@ _FLAG_ATTRS = {
 
 
 def load_model(bundle: Bundle) -> Any:
-    from opsd.pipelines.stations.filler import load_filler
+    from opsd.pipelines.stations.filling.filler import load_filler
 
     return load_filler(bundle)
 

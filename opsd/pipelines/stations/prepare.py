@@ -11,14 +11,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from opsd.config.stations import StationSettings
+from opsd.contract.serving import Ingested
 from opsd.errors import BadInputError, Refusal
-from opsd.formats.tables import Table, read_tables
-from opsd.pipelines.protocol import Ingested
-from opsd.pipelines.stations import quality
-from opsd.pipelines.stations.columns import answers_to, choose_columns, foreign_units
-from opsd.pipelines.stations.hourly import HOUR, hourly_series, utc_stamps
-from opsd.pipelines.stations.rows import (
+from opsd.formats.tables.reader import Table, read_tables
+from opsd.pipelines.stations.ingest import quality
+from opsd.pipelines.stations.ingest.columns import answers_to, choose_columns, foreign_units
+from opsd.pipelines.stations.ingest.hourly import HOUR, hourly_series, utc_stamps
+from opsd.pipelines.stations.ingest.rows import (
     Rows,
     by_layout,
     changed_stamps,
@@ -28,8 +27,9 @@ from opsd.pipelines.stations.rows import (
     superseded,
     to_scene,
 )
-from opsd.pipelines.stations.samples import read_samples
-from opsd.pipelines.stations.spec import MARGIN_HOURS
+from opsd.pipelines.stations.ingest.samples import read_samples
+from opsd.pipelines.stations.pipeline import MARGIN_HOURS
+from opsd.pipelines.stations.settings import StationSettings
 from opsd.pipelines.stations.variables import COVARIATES, TARGETS, VARIABLES
 from opsd.times import format_time, months, next_month
 

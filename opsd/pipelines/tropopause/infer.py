@@ -7,13 +7,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from opsd.config.tropopause import TropopauseSettings
 from opsd.errors import BadProductError
 from opsd.formats.netcdf import packed
 from opsd.pipelines.tropopause.fields import GRID, Floats, fill_gaps, meridional_gradient, missing_cells
-from opsd.pipelines.tropopause.model import INTERVAL_90, Model
-from opsd.pipelines.tropopause.options import NAMES
-from opsd.pipelines.tropopause.spec import ON_TIME
+from opsd.pipelines.tropopause.model.estimator import INTERVAL_90, Model
+from opsd.pipelines.tropopause.model.options import NAMES
+from opsd.pipelines.tropopause.pipeline import ON_TIME
+from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.registry.bundle import BadBundleError, Bundle
 from opsd.science.thermodynamics import flight_level_from_pressure
 from opsd.times import parse_time

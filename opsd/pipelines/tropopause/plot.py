@@ -9,7 +9,7 @@ from opsd.errors import UsageError
 from opsd.pipelines.tropopause.fields import GRID
 from opsd.pipelines.tropopause.infer import Flag, has
 from opsd.pipelines.tropopause.maps import GRADIENT_LABEL, OUTLINE_METRES, draw_tropopause, shade
-from opsd.pipelines.tropopause.model import INTERVAL_90
+from opsd.pipelines.tropopause.model.estimator import INTERVAL_90
 
 _DOUBTFUL = Flag.NEAR_MISSING_INPUT | Flag.SCREENED | Flag.DRIFT | Flag.CLIPPED
 

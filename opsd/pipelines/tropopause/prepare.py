@@ -9,12 +9,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from opsd.config.tropopause import TropopauseSettings
+from opsd.contract.pipeline import Granule
 from opsd.errors import BadInputError, Refusal
-from opsd.formats.agri import CHANNELS, read_agri
+from opsd.imagers.agri import CHANNELS, read_agri
 from opsd.pipelines.imagery import imagery_scene
-from opsd.pipelines.spec import Granule
-from opsd.pipelines.tropopause.spec import KIND
+from opsd.pipelines.tropopause.pipeline import KIND
+from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.science.grids import TROPOPAUSE_GRID
 
 

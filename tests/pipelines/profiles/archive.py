@@ -6,9 +6,9 @@ from functools import cache
 
 import numpy as np
 
-from opsd.config.profiles import ProfileSettings
-from opsd.pipelines.learning import Job
-from opsd.pipelines.profiles import train
+from opsd.contract.training import TrainingJob
+from opsd.pipelines.profiles.settings import ProfileSettings
+from opsd.pipelines.profiles.training import train
 from opsd.registry.bundle import Manifest, Validity, seal_bundle
 from opsd.science.thermodynamics import relative_humidity_from_mixing_ratio
 from opsd.simulate.scenes import samples
@@ -44,7 +44,7 @@ def archive():
 
 
 def job_in(folder, progress=lambda stage, done, total: None, map=map, **options):
-    return Job(SETTINGS, folder / "work", options=QUICK | options, progress=progress, map=map)
+    return TrainingJob(SETTINGS, folder / "work", options=QUICK | options, progress=progress, map=map)
 
 
 def fit_bundle(folder, hours=None, **job):

@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from opsd.contract.training import Split
 from opsd.formats.netcdf import from_bytes, to_bytes
-from opsd.lifecycle.gate import contest
-from opsd.lifecycle.tally import tally
-from opsd.pipelines.learning import Split
-from opsd.pipelines.profiles import train
 from opsd.pipelines.profiles.columns import VARIABLES
-from opsd.pipelines.profiles.evaluate import compare, evaluate
+from opsd.pipelines.profiles.evaluation.evaluate import compare, evaluate
 from opsd.pipelines.profiles.infer import infer
-from opsd.pipelines.profiles.matchups import match
+from opsd.pipelines.profiles.training import train
+from opsd.pipelines.profiles.training.matchups import match
+from opsd.training.error_sums import tally
+from opsd.training.gate import contest
 from tests.pipelines.profiles.archive import SETTINGS, WARM_BIAS, archive, edited, job_in
 
 

@@ -13,9 +13,9 @@ from opsd.formats.netcdf import from_bytes, to_bytes, values_digest
 from opsd.pipelines import Pipeline
 from opsd.pipelines.profiles.columns import SHAPE, VARIABLES, level_features, scene_columns
 from opsd.pipelines.profiles.infer import infer, load_model, validate
+from opsd.pipelines.profiles.model.trees import read_text
 from opsd.pipelines.profiles.product import Flag
-from opsd.pipelines.profiles.trees import read_text
-from opsd.pipelines.steps import make_product
+from opsd.processing.steps import make_product
 from opsd.registry.bundle import BadBundleError, seal_bundle
 from opsd.science.terrain import terrain
 from tests.pipelines.profiles.archive import SETTINGS, WARM_BIAS, archive

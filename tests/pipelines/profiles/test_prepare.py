@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from opsd.config.profiles import ProfileSettings
 from opsd.formats.netcdf import from_bytes, to_bytes, values_digest
 from opsd.pipelines import Pipeline
-from opsd.pipelines.batch import prepare_files
+from opsd.pipelines.profiles.pipeline import CHANNELS, SPEC, identify
 from opsd.pipelines.profiles.prepare import assemble
-from opsd.pipelines.profiles.spec import CHANNELS, SPEC, identify
+from opsd.pipelines.profiles.settings import ProfileSettings
+from opsd.processing.batch import prepare_files
 from opsd.simulate import ami
-from tests.formats.granules import BOX, NODES, SECTOR, SLOT, kelvin, read, write
+from tests.imagers.granules import BOX, NODES, SECTOR, SLOT, kelvin, read, write
 
 NAME = "gk2a_ami_le1b_ir105_fd020ge_202501150600.nc"
 

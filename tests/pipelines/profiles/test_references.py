@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from structlog.testing import capture_logs
 
-from opsd.config.profiles import ProfileSettings
-from opsd.pipelines.profiles.references import match
+from opsd.pipelines.profiles.settings import ProfileSettings
+from opsd.pipelines.profiles.training.references import match
 from opsd.times import HOUR
 from tests.formats.reference_files import LEVELS, era5, fsl, igra
 

@@ -5,14 +5,14 @@ import lightgbm
 import numpy as np
 import pytest
 
+from opsd.contract.training import Sample
 from opsd.errors import OpsdError
-from opsd.pipelines.learning import Sample
-from opsd.pipelines.profiles import fit_trees, spool, train
 from opsd.pipelines.profiles.infer import infer, load_model
-from opsd.pipelines.profiles.matchups import gather
-from opsd.pipelines.profiles.options import Options
-from opsd.pipelines.profiles.selection import choose_weights
-from opsd.pipelines.profiles.trees import read_text
+from opsd.pipelines.profiles.model.trees import read_text
+from opsd.pipelines.profiles.training import chunks, fit_trees, train
+from opsd.pipelines.profiles.training.matchups import gather
+from opsd.pipelines.profiles.training.options import Options
+from opsd.pipelines.profiles.training.selection import choose_weights
 from opsd.times import hours
 from tests.pipelines.profiles.archive import SETTINGS, archive, edited, fit_bundle
 
@@ -78,7 +78,7 @@ def test_work_left_by_other_options_is_not_reused(tmp_path):
 
 
 def test_a_large_archive_is_binned_in_chunks_and_large_models_are_mapped(bundles, tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "_CHUNK_COLUMNS", 600)
+    monkeypatch.setattr(chunks, "_CHUNK_COLUMNS", 600)
     monkeypatch.setattr(fit_trees, "_BINNING_ROWS", 500)
     monkeypatch.setattr(fit_trees, "_PACKED_FROM_BYTES", 0)
     bundle = fit_bundle(tmp_path)

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from opsd.config.stations import StationSettings
-from opsd.pipelines.learning import Job
-from opsd.pipelines.stations.filler import load_filler
-from opsd.pipelines.stations.record import Record
+from opsd.contract.training import TrainingJob
+from opsd.pipelines.stations.filling.filler import load_filler
+from opsd.pipelines.stations.filling.record import Record
+from opsd.pipelines.stations.settings import StationSettings
 from opsd.registry.bundle import BUNDLED, open_bundle
 from scripts.station_corpus import month_samples
 from tests.pipelines.stations.station import DEMO, PLACE
@@ -43,7 +43,7 @@ def samples(**choices):
 
 
 def job(folder, seed=0, **options):
-    return Job(SETTINGS, folder, seed, options)
+    return TrainingJob(SETTINGS, folder, seed, options)
 
 
 @cache

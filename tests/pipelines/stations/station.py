@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 
 import opsd
-from opsd.config.stations import StationSettings
 from opsd.pipelines.stations import infer, prepare
+from opsd.pipelines.stations.settings import StationSettings
 from opsd.pipelines.stations.variables import TARGETS, Flag
 
 DEMO = Path(opsd.__file__).parent / "simulate/data/US-Tw3_hourly.csv.gz"

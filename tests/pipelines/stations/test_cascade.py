@@ -11,12 +11,12 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.neighbors import KNeighborsRegressor
 
 from opsd.errors import OpsdError
-from opsd.pipelines.stations.cascade import Cascade, Series, Stage, prefill
-from opsd.pipelines.stations.fit_cascade import _out_of_bag_error, select_drivers
-from opsd.pipelines.stations.networks import build_network, views_loss
-from opsd.pipelines.stations.options import Options
-from opsd.pipelines.stations.record import NAMES, Gap, Record
-from opsd.pipelines.stations.sequence import SequenceModel, train_network
+from opsd.pipelines.stations.filling.record import NAMES, Gap, Record
+from opsd.pipelines.stations.paper.cascade import Cascade, Series, Stage, prefill
+from opsd.pipelines.stations.paper.fit_cascade import _out_of_bag_error, select_drivers
+from opsd.pipelines.stations.paper.networks import build_network, views_loss
+from opsd.pipelines.stations.paper.sequence import SequenceModel, train_network
+from opsd.pipelines.stations.training.options import Options
 from tests.pipelines.stations.records import job, record
 
 

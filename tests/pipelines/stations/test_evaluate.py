@@ -8,10 +8,11 @@ from sklearn import metrics
 from typer.testing import CliRunner
 
 from opsd.cli.main import app
-from opsd.pipelines.learning import Split
-from opsd.pipelines.stations import evaluate, rivals
-from opsd.pipelines.stations.hiding import hidden_hours
-from opsd.pipelines.stations.options import RIVALS
+from opsd.contract.training import Split
+from opsd.pipelines.stations.evaluation import evaluate
+from opsd.pipelines.stations.evaluation.hidden_gaps import hidden_hours
+from opsd.pipelines.stations.paper import rivals
+from opsd.pipelines.stations.training.options import RIVALS
 from tests.pipelines.stations.records import SETTINGS, bundled, extract, job, samples
 
 FEW = ["Ta", "Rn", "SW"]

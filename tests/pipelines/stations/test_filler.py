@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
-from opsd.pipelines.stations.calibration import Z90, Calibration, Trials, kind_of
-from opsd.pipelines.stations.filler import WEIGHTS, Filler, load_filler
-from opsd.pipelines.stations.kriging import krige
-from opsd.pipelines.stations.record import (
+from opsd.pipelines.stations.filling.calibration import Z90, Calibration, Trials, kind_of
+from opsd.pipelines.stations.filling.filler import WEIGHTS, Filler, load_filler
+from opsd.pipelines.stations.filling.kriging import krige
+from opsd.pipelines.stations.filling.record import (
     NAMES,
     Gap,
     Record,

@@ -9,9 +9,10 @@ from typer.testing import CliRunner
 from opsd.cli.main import app
 from opsd.errors import BadProductError
 from opsd.formats.netcdf import from_bytes, to_bytes, values_digest
-from opsd.pipelines import Pipeline, steps
+from opsd.pipelines import Pipeline
 from opsd.pipelines.stations import infer, plot, prepare
 from opsd.pipelines.stations.variables import Flag
+from opsd.processing import steps
 from opsd.registry.bundle import BUNDLED, open_bundle
 from opsd.storage.keys import product_key
 from tests.pipelines.stations.station import DEMO, PLACE, Station, weather

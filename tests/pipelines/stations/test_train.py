@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from opsd.errors import OpsdError, UsageError
-from opsd.lifecycle.runs import train_bundle
-from opsd.pipelines.stations import train
-from opsd.pipelines.stations.filler import WEIGHTS, load_filler
-from opsd.pipelines.stations.history import histories
-from opsd.pipelines.stations.practice import exercises
-from opsd.pipelines.stations.record import NAMES
+from opsd.pipelines.stations.filling.filler import WEIGHTS, load_filler
+from opsd.pipelines.stations.filling.record import NAMES
+from opsd.pipelines.stations.training import train
+from opsd.pipelines.stations.training.artificial_gaps import exercises
+from opsd.pipelines.stations.training.history import histories
+from opsd.training.build import train_bundle
 from scripts.station_corpus import month_samples, read_station
 from tests.pipelines.stations.records import extract, job, record, samples
 

@@ -4,9 +4,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 
-from opsd.config.tropopause import TropopauseSettings
-from opsd.pipelines.learning import Job, Sample
-from opsd.pipelines.tropopause import infer, train
+from opsd.contract.training import Sample, TrainingJob
+from opsd.pipelines.tropopause import infer
+from opsd.pipelines.tropopause.settings import TropopauseSettings
+from opsd.pipelines.tropopause.training import train
 from opsd.registry.bundle import Manifest, Validity, seal_bundle
 from opsd.simulate.scenes import samples
 from opsd.times import HOUR
@@ -30,7 +31,7 @@ def altered(sample, part, change):
 
 def fit_bundle(archive, folder, options=TINY, **job):
     """Fit to the first 16 samples, and validate on the next 4."""
-    job = Job(SETTINGS, folder / "work", options=options, **job)
+    job = TrainingJob(SETTINGS, folder / "work", options=options, **job)
     fitted = train.fit(archive[:16], archive[16:20], folder / "bundle", job)
     manifest = Manifest(pipeline="tropopause", kind=fitted.kind, validity=Validity(), details=fitted.details)
     return seal_bundle(folder / "bundle", manifest)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from opsd.contract.training import Split, TrainingJob
 from opsd.errors import UsageError
 from opsd.formats.netcdf import from_bytes, to_bytes
-from opsd.pipelines.learning import Job, Split
-from opsd.pipelines.tropopause.evaluate import compare, evaluate
+from opsd.pipelines.tropopause.evaluation.evaluate import compare, evaluate
 from opsd.pipelines.tropopause.infer import infer
 from tests.pipelines.tropopause.archives import SETTINGS, altered
 
@@ -25,7 +25,7 @@ def split(archive):
 @pytest.fixture(scope="module")
 def report(split, model, tmp_path_factory):
     options = {"width": 8, "depth": 1, "epochs": 1, "trees": 2}
-    return evaluate(split, model, Job(SETTINGS, tmp_path_factory.mktemp("work"), options=options))
+    return evaluate(split, model, TrainingJob(SETTINGS, tmp_path_factory.mktemp("work"), options=options))
 
 
 @pytest.fixture(scope="module")
@@ -89,14 +89,14 @@ def test_the_figures_draw(report):
 
 def test_without_rivals_climatology_remains_and_an_hour_can_be_chosen(split, model, tmp_path):
     options = {"rivals": "false", "hour": "2031-01-09T17:30"}
-    report = evaluate(Split([], [], split.test[:2]), model, Job(SETTINGS, tmp_path, options=options))
+    report = evaluate(Split([], [], split.test[:2]), model, TrainingJob(SETTINGS, tmp_path, options=options))
     assert list(rows(report, "Tropopause pressure")) == ["This model", "Climatology"]
     assert list(report.figures)[-1].startswith("2031-01-09T17:00Z, the chosen hour")
 
 
 def test_an_hour_that_was_not_held_out_is_refused(split, model, tmp_path):
     with pytest.raises(UsageError, match="held-out"):
-        evaluate(split, model, Job(SETTINGS, tmp_path, options={"hour": "2031-01-01T00:00"}))
+        evaluate(split, model, TrainingJob(SETTINGS, tmp_path, options={"hour": "2031-01-01T00:00"}))
 
 
 def test_a_model_and_its_published_product_compare_alike(split, model):

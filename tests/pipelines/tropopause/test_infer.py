@@ -5,15 +5,15 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from opsd.config.tropopause import TropopauseSettings
 from opsd.errors import BadProductError
 from opsd.formats.netcdf import from_bytes, to_bytes, values_digest
 from opsd.pipelines import Pipeline
-from opsd.pipelines.steps import make_product
 from opsd.pipelines.tropopause.infer import Flag, has, infer, load_model, validate
+from opsd.pipelines.tropopause.settings import TropopauseSettings
+from opsd.processing.steps import make_product
 from opsd.registry.bundle import BadBundleError
 from opsd.science.scores import coverage, scores
-from tests.formats.granules import SLOT, read, write_agri
+from tests.imagers.granules import SLOT, read, write_agri
 from tests.pipelines.tropopause.archives import SETTINGS, simulated
 
 FIELDS = ["tropopause_pressure", "tropopause_pressure_uncertainty", "meridional_gradient", "flight_level"]

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from structlog.testing import capture_logs
 
-from opsd.config.tropopause import TropopauseSettings
-from opsd.formats.era5 import SEARCH_LEVELS
-from opsd.pipelines.tropopause.references import match
+from opsd.formats.reanalysis.era5 import SEARCH_LEVELS
+from opsd.pipelines.tropopause.settings import TropopauseSettings
+from opsd.pipelines.tropopause.training.references import match
 from opsd.times import HOUR
 from tests.formats.reference_files import era5, merra2
 

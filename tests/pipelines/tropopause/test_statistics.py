@@ -4,9 +4,9 @@ import pytest
 from scipy import stats
 
 from opsd.pipelines.tropopause.fields import GRID, meridional_gradient, terrain_fields
-from opsd.pipelines.tropopause.options import read_options
-from opsd.pipelines.tropopause.stack import Stack, load_stack
-from opsd.pipelines.tropopause.statistics import Statistics
+from opsd.pipelines.tropopause.model.options import read_options
+from opsd.pipelines.tropopause.model.samples import Stack, load_stack
+from opsd.pipelines.tropopause.model.statistics import Statistics
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from opsd.contract.training import Sample, TrainingJob
 from opsd.errors import OpsdError, UsageError
-from opsd.pipelines.learning import Job, Sample
-from opsd.pipelines.tropopause import infer, train
-from opsd.pipelines.tropopause.options import NAMES, read_options
+from opsd.pipelines.tropopause import infer
+from opsd.pipelines.tropopause.model.options import NAMES, read_options
+from opsd.pipelines.tropopause.training import train
 from opsd.science.scores import coverage
 from opsd.times import HOUR, hours
 from tests.pipelines.tropopause.archives import SETTINGS, START, TINY, altered, fit_bundle, fit_model
@@ -110,7 +111,7 @@ def test_held_out_scenes_are_never_loaded(archive, tmp_path):
     split = train.split(
         [replace(s, scene=None, reference=None) if s.slot in held_out else s for s in archive]
     )
-    train.fit(split.train, split.validation, tmp_path, Job(SETTINGS, tmp_path / "work", options=TINY))
+    train.fit(split.train, split.validation, tmp_path, TrainingJob(SETTINGS, tmp_path / "work", options=TINY))
     assert len(held_out) == 6
 
 

@@ -1,0 +1,1 @@
+"""What a pipeline must provide. No array library may be imported from here."""

@@ -1,0 +1,1 @@
+"""Emptying the outbox into the store and the webhook."""

@@ -1,0 +1,1 @@
+"""Verifying and training in a low-priority process beside the daemon."""

@@ -1,0 +1,186 @@
+"""One pass of the low-priority process: look at references, score what was published, train what is due."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+import structlog
+
+from opsd import __version__
+from opsd.config import Config
+from opsd.contract.training import Sample, TrainingJob
+from opsd.daemon.instance import Series
+from opsd.daemon.worker.pool import die_with_parent
+from opsd.errors import OpsdError, StoreError
+from opsd.monitoring.logs import configure_logging
+from opsd.operations import spool
+from opsd.operations.commands import Activate
+from opsd.registry.registry import Registry
+from opsd.training.samples import Inventory, digest_of
+from opsd.training.status import Attempt, TrainingStatus, read_statuses, write_statuses
+
+log = structlog.get_logger()
+_SAVE_SECONDS = 2
+
+
+def main(config: Config, series: list[Series], now: datetime) -> None:
+    die_with_parent()
+    os.nice(config.training.nice)
+    # A terminal signals the whole group, but it is the parent that decides when this process ends.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    os.environ.setdefault("OMP_NUM_THREADS", str(max((os.cpu_count() or 1) // 2, 1)))
+    configure_logging()
+    Learner(config, series, now).run()
+
+
+class Learner:
+    def __init__(self, config: Config, series: list[Series], now: datetime) -> None:
+        self._config, self._now = config, now
+        self._registry = Registry(config.state_dir / "models")
+        known = read_statuses(config.state_dir)
+        self._standings = {
+            one: known.get(one) or TrainingStatus(pipeline=one[0], station=one[1]) for one in series
+        }
+        self._saved = 0.0
+
+    def run(self) -> None:
+        """Every series is looked at before any is trained, which can take hours."""
+        due: list[tuple[Series, Inventory, Sequence[Sample], Attempt]] = []
+        for series in self._standings:
+            with self._guard(series):
+                inventory = Inventory(self._config, *series)
+                if plan := self._look(series, inventory):
+                    due.append((series, inventory, *plan))
+        for series, inventory, samples, attempt in due:
+            with self._guard(series):
+                self._train(series, inventory, samples, attempt)
+        self._save()
+
+    def _look(self, series: Series, inventory: Inventory) -> tuple[Sequence[Sample], Attempt] | None:
+        waiting = self._registry.waiting(*series)
+        stamps = sorted((entry.url, entry.stamp) for _, entry in inventory.references)
+        models = self._registry.history(), waiting and waiting.id
+        settings = self._config.training, self._now.date(), __version__
+        basis = digest_of(inventory.digest(), inventory.products, stamps, models, settings)
+        if basis == self._standings[series].basis:
+            self._update(series, checked=self._now)
+            return None
+
+        from opsd.training.policy import decide
+
+        self._update(series, basis="", error=None)
+        newest = max((sample.slot for sample in inventory.samples), default=None)
+        decision = decide(
+            inventory.pipeline,
+            inventory.traits,
+            inventory.samples,
+            lambda traits: self._registry.select(series[0], traits),
+            self._standings[series].attempt,
+            self._config.training,
+            self._now,
+        )
+        self._update(
+            series,
+            state="waiting" if waiting else decision.state,
+            summary=decision.summary,
+            samples_found=decision.found,
+            samples_needed=decision.needed,
+            newest_reference=newest,
+            checked=self._now,
+        )
+        with self._guard(series):
+            self._verify(series, inventory)
+        if waiting:
+            self._offer(waiting.id)
+        elif decision.attempt:
+            return decision.samples, decision.attempt
+        if not self._standings[series].error:
+            self._update(series, basis=basis)
+        return None
+
+    def _verify(self, series: Series, inventory: Inventory) -> None:
+        from opsd.training.verification import verify
+
+        path = self._config.state_dir / "learning" / "skill" / f"{inventory.name}.json"
+        days, today = self._config.training.skill_days, self._now.date()
+        window = verify(inventory, self._registry, path, days, today, self._progress(series))
+        until = max(window.slots, default=None)
+        self._update(series, skill=window.skill(), skill_samples=len(window.slots), skill_until=until)
+
+    def _train(
+        self, series: Series, inventory: Inventory, samples: Sequence[Sample], attempt: Attempt
+    ) -> None:
+        from opsd.training.workflow import BusyError, check_options, locked_work_dir, train_candidate
+
+        state_dir, options = self._config.state_dir, self._config.training.options.get(series[0], {})
+        try:
+            with locked_work_dir(state_dir, inventory.name, "manual"):
+                self._update(series, attempt=attempt)
+        except BusyError:
+            self._update(series, summary="`opsd train` is at work")
+            return
+        self._save()
+        log.info("training_started", series=inventory.name, samples=len(samples), pid=os.getpid())
+        try:
+            check_options(inventory.pipeline, options)
+            with locked_work_dir(state_dir, inventory.name, "automatic") as folder:
+                job = TrainingJob(
+                    inventory.settings, folder, options=options, progress=self._progress(series, shown=True)
+                )
+                result = train_candidate(inventory, samples, self._registry, job, self._now, attempt.months)
+        except StoreError:
+            raise
+        except Exception as error:
+            reason = f"training failed: {error}"
+            failed = attempt.model_copy(update={"outcome": "failed", "reason": reason, "started": self._now})
+            self._update(series, state="failed", summary="training failed", attempt=failed)
+            raise
+        model, verdict = result.bundle.id, self._registry.verdict(result.bundle.id)
+        passed = bool(verdict and verdict.passed)
+        reason = f"{model} is trained, and the gate {verdict and verdict.describe()}"
+        done = attempt.model_copy(
+            update={"outcome": "passed" if passed else "refused", "model": model, "reason": reason}
+        )
+        self._update(series, state="waiting" if passed else "refused", summary=reason, attempt=done)
+        self._save()
+        log.info("training_finished", model=model, passed=passed, cause=reason)
+        if passed:
+            self._offer(model)
+
+    def _offer(self, model: str) -> None:
+        if self._config.training.activate:
+            spool.drop(self._config.state_dir, Activate(model=model))
+
+    def _progress(self, series: Series, shown: bool = False) -> Callable[[str, int, int], None]:
+        def report(stage: str, done: int, total: int) -> None:
+            self._update(series, **({"summary": f"{stage}: {done} of {total}"} if shown else {}))
+
+        return report
+
+    def _update(self, series: Series, **changes: Any) -> None:
+        self._standings[series] = self._standings[series].model_copy(update=changes)
+        if time.monotonic() - self._saved > _SAVE_SECONDS:
+            self._save()
+
+    def _save(self) -> None:
+        """Writing the status also tells the parent that this process is not stuck."""
+        write_statuses(self._config.state_dir, self._standings)
+        self._saved = time.monotonic()
+
+    @contextmanager
+    def _guard(self, series: Series) -> Iterator[None]:
+        """One series' trouble is recorded, and stops no other."""
+        try:
+            yield
+        except Exception as error:
+            is_ours = isinstance(error, OpsdError)
+            cause = str(error) if is_ours else f"{type(error).__name__}: {error}"
+            log.error(
+                "learning_failed", pipeline=series[0], station=series[1], cause=cause, exc_info=not is_ours
+            )
+            self._update(series, error=cause, basis="")

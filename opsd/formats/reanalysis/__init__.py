@@ -1,0 +1,1 @@
+"""Fields of ERA5 and MERRA-2."""

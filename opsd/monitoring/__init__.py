@@ -1,0 +1,1 @@
+"""Status, metrics, the status page and logs."""

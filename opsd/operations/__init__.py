@@ -1,0 +1,1 @@
+"""What an operator can ask for, with or without a running daemon."""

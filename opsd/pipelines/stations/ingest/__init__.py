@@ -1,0 +1,1 @@
+"""From a logger's files to checked hourly values."""

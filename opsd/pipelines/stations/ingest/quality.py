@@ -1,0 +1,188 @@
+"""Quality control of hourly values. Every statistic comes from the days around the value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from opsd.pipelines.stations.ingest.hourly import HOUR, Floats, Series
+from opsd.pipelines.stations.settings import StationSettings
+from opsd.pipelines.stations.variables import Flag
+
+Mask = NDArray[np.bool_]
+_DAYS_AROUND = 7
+# A value is compared with a neighbour that is at most this many hours away.
+_REACH = 3
+# No fog lasts while the air's temperature swings by this much.
+_FOG_SWING = 12
+
+
+@dataclass(frozen=True)
+class Rule:
+    # The least change in an hour that is called a jump.
+    jump: float
+    # Equal values for this many hours mean a stuck sensor...
+    stuck_hours: int
+    # ...or for ten times as many in the range where nature stands still: calm air, freezing soil.
+    still: tuple[float, float] = (np.inf, np.inf)
+    # A squall, a clearing sky or rain on soil can raise it by any amount in an hour.
+    rises_at_once: bool = False
+
+
+RULES = {
+    "Ta": Rule(6, 10),
+    "RH": Rule(45, 12),
+    "WS": Rule(10, 10, (0, 0.6), rises_at_once=True),
+    "SWC": Rule(4, 72, rises_at_once=True),
+    "Ts": Rule(5, 24, (-1.5, 1)),
+    "Rn": Rule(550, 12, rises_at_once=True),
+    "P": Rule(6, 48),
+}
+
+
+def check(series: Mapping[str, Series], start: int, settings: StationSettings) -> None:
+    """Add to the flags. The hours are whole days from `start`, in seconds since 1970."""
+    for name, own in series.items():
+        begins = start + HOUR * np.arange(len(own.flags))
+        for exclusion in settings.exclude:
+            if not exclusion.variable or name in exclusion.variable:
+                first = exclusion.start.timestamp() if exclusion.start else -np.inf
+                end = exclusion.end.timestamp() if exclusion.end else np.inf
+                _reject(own, (begins + HOUR > first) & (begins < end), Flag.EXCLUDED)
+    for name, rule in RULES.items():
+        if name not in series:
+            continue
+        own = series[name]
+        frozen = stuck(own.accepted, rule)
+        _reject(own, frozen & ~_fog(frozen, series) if name == "RH" else frozen, Flag.STUCK)
+        jump = jump_sizes(own.accepted, rule)
+        for flag, test in ((Flag.SPIKE, spikes), (Flag.OUTLIER, outliers)):
+            found = test(own.accepted, jump, rule)
+            _reject(own, found & ~_wetting(found, series) if name == "SWC" else found, flag)
+    if "Ta" in series and "RH" in series:
+        _reject(series["RH"], _probe_faults(series["Ta"], series["RH"]), Flag.PROBE_FAULT)
+
+
+def _reject(series: Series, hours: Mask, flag: Flag) -> None:
+    series.flags[hours & np.isfinite(series.observed)] |= flag.value
+
+
+def runs(mask: Mask) -> NDArray[np.intp]:
+    """The first position of each run of True, and the position after its last."""
+    padded = np.concatenate(([False], mask, [False]))
+    return np.flatnonzero(padded[1:] != padded[:-1]).reshape(-1, 2)
+
+
+def stuck(values: Floats, rule: Rule) -> Mask:
+    """Runs of equal values. Deep soil or a cave rests between two digits for days, so it is given longer."""
+    hours = np.flatnonzero(np.isfinite(values))
+    present = values[hours].astype(np.float32)
+    same = np.diff(present) == 0
+    result = np.zeros(len(values), bool)
+    spans = runs(same)
+    for first, last in spans[spans[:, 1] - spans[:, 0] + 1 >= rule.stuck_hours]:
+        days = (present[max(first - 24, 0) : first + 1], present[last : last + 25])
+        is_lively = any(np.ptp(day) > rule.jump / 6 and (np.diff(day) != 0).mean() > 0.5 for day in days)
+        is_still = rule.still[0] <= present[first] <= rule.still[1]
+        if last - first + 1 >= rule.stuck_hours * (1 if is_lively and not is_still else 10):
+            result[hours[first] : hours[last] + 1] = True
+    return result
+
+
+def jump_sizes(values: Floats, rule: Rule) -> Floats:
+    """For each hour, the change that counts as a jump: twice the largest of an ordinary day thereabouts."""
+    daily = np.fmax.reduce(np.abs(np.diff(values, prepend=np.nan)).reshape(-1, 24), axis=1)
+    return np.fmax(2 * _ordinary(daily), rule.jump).repeat(24)
+
+
+def spikes(values: Floats, jump: Floats, rule: Rule) -> Mask:
+    """Single hours that jump away from both neighbours."""
+    hours = np.flatnonzero(np.isfinite(values))
+    change = np.where(np.diff(hours) <= _REACH, np.diff(values[hours]), np.nan)
+    away, back = change[:-1], -change[1:]
+    size = np.abs(away + back) / 2
+    found = (size > jump[hours[1:-1]]) & (np.abs(away - back) < size)
+    # A sound hour between two spikes looks like one too, but lies nearer the usual level.
+    for first, end in runs(found):
+        if end - first > 1:
+            level = np.median(values[hours[max(first - 5, 0) : end + 7]])
+            found[first:end] = np.abs(values[hours[first + 1 : end + 1]] - level) > size[first:end] / 2
+    result = np.zeros(len(values), bool)
+    result[hours[1:-1]] = found
+    return result
+
+
+def outliers(values: Floats, jump: Floats, rule: Rule) -> Mask:
+    """The paper's four-sigma test, on spells that begin and end with a jump. Weather builds or dies down.
+
+    The mean is the ordinary value of that hour of the day, and sigma is an ordinary day's departure from it,
+    so that a long fault cannot hide itself.
+    """
+    days = values.reshape(-1, 24)
+    departures = days - _ordinary(days)
+    counts = np.isfinite(departures).sum(axis=1)
+    variances = np.nansum(departures**2, axis=1) / np.where(counts >= 12, counts, np.nan)
+    scores = departures / np.fmax(np.sqrt(_ordinary(variances)), rule.jump / 8)[:, None]
+    hours = np.flatnonzero(np.isfinite(departures))
+    result = np.zeros(len(values), bool)
+    for sign in (1, -1):
+        excess = sign * departures.ravel()[hours] / jump[hours]
+        for first, end in runs(sign * scores.ravel()[hours] > 4):
+            spell = excess[first:end]
+            if spell.max() < 1:
+                continue
+            # A fault that begins within an hour shows its full size only in the next.
+            edges = [
+                inside.max() - excess[outside]
+                for inside, edge, outside in ((spell[:2], first, first - 1), (spell[-2:], end - 1, end))
+                if 0 <= outside < len(hours) and abs(hours[outside] - hours[edge]) <= _REACH
+            ]
+            if len(edges) == 2:
+                is_fault = min(edges) > max(1.25, 0.4 * max(edges))
+            else:
+                # At a gap or the open end, only a departure that no front could bring.
+                size = edges[0] if edges else np.median(spell)
+                is_fault = size > 3 and not (rule.rises_at_once and sign > 0)
+            result[hours[first:end]] = is_fault
+    return result
+
+
+def _fog(frozen: Mask, series: Mapping[str, Series]) -> Mask:
+    """Saturated air stays saturated, unless its temperature says otherwise."""
+    result = frozen & (series["RH"].observed >= 95)
+    for first, end in runs(result) if "Ta" in series else ():
+        air = series["Ta"].accepted[first:end]
+        result[first:end] = not np.fmax.reduce(air) - np.fmin.reduce(air) > _FOG_SWING
+    return result
+
+
+def _wetting(found: Mask, series: Mapping[str, Series]) -> Mask:
+    """Soil that was wetted had rain, or drains with a tail. A fault returns to where it started."""
+    water, result = series["SWC"].accepted, found.copy()
+    for first, end in runs(found):
+        around = np.concatenate([water[max(first - 2, 0) : first], water[end : end + 2]])
+        rise = water[first:end].max() - np.fmin.reduce(around, initial=np.inf)
+        rained = "Prec" in series and (series["Prec"].accepted[max(first - 3, 0) : first + 1] > 0).any()
+        has_returned = len(around) == 4 and np.ptp(around) < rise / 20
+        result[first:end] = rise > 0 and (rained or not has_returned)
+    return result
+
+
+def _probe_faults(temperature: Series, humidity: Series) -> Mask:
+    """One probe measures both, so while both fail, no humidity is sound, even if within its limits."""
+    faults = int(Flag.OUT_OF_RANGE | Flag.OUTLIER | Flag.SPIKE)
+    result = np.zeros(len(humidity.flags), bool)
+    for first, end in runs(temperature.flags & faults > 0):
+        result[first:end] = (humidity.flags[first:end] & faults).any()
+    return result & np.isfinite(humidity.accepted)
+
+
+def _ordinary(daily: Floats) -> Floats:
+    """The median over the days around each day, NaN with under three. np.nanmedian is many times slower."""
+    padding = np.full((_DAYS_AROUND, *daily.shape[1:]), np.nan)
+    padded = np.concatenate([padding, daily, padding], dtype=np.float32)
+    windows = np.sort(sliding_window_view(padded, 2 * _DAYS_AROUND + 1, axis=0))
+    counts = np.isfinite(windows).sum(axis=-1, keepdims=True)
+    return np.where(counts >= 3, np.take_along_axis(windows, (counts - 1) // 2, axis=-1), np.nan)[..., 0]

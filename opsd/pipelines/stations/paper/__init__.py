@@ -1,0 +1,1 @@
+"""The paper's Transformer-CNN cascade, and its rivals."""

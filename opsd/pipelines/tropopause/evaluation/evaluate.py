@@ -1,0 +1,170 @@
+"""A model beside its reference, climatology and the paper's four models."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+
+from opsd.contract.training import Comparison, Report, ReportTable, Sample, Split, TrainingJob
+from opsd.errors import OpsdError, UsageError
+from opsd.pipelines.tropopause.evaluation import tables as assessment
+from opsd.pipelines.tropopause.evaluation.tables import CLIMATOLOGY, CORRIDOR, OURS, Skills
+from opsd.pipelines.tropopause.fields import Floats, meridional_gradient
+from opsd.pipelines.tropopause.infer import infer
+from opsd.pipelines.tropopause.model.estimator import Model
+from opsd.pipelines.tropopause.model.options import NAMES, Options, read_options
+from opsd.pipelines.tropopause.model.samples import Stack, load_stack, scored_reference, thinned
+from opsd.pipelines.tropopause.model.statistics import CONTEXT
+from opsd.pipelines.tropopause.settings import TropopauseSettings
+from opsd.pipelines.tropopause.training.train import load_fitter
+from opsd.science.scores import scores
+from opsd.times import floor_hour, format_time
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+BASELINE = "climatology"
+# What the rivals take from the model, so that all networks have the same size and see the same data as often.
+_BUDGET = {"width", "depth", "epochs", "trees", "max_scenes", "precision", "device"}
+_IMPORTANCE_SCENES = 200
+
+
+def compare(
+    sample: Sample, model: Model, settings: TropopauseSettings, product: xr.Dataset | None = None
+) -> dict[str, Comparison]:
+    scene = sample.scene()
+    reference = scored_reference(scene, sample.reference())
+    if np.isnan(reference).all():
+        return {}
+    predicted = (infer(scene, model, settings) if product is None else product)["tropopause_pressure"].values
+    baseline = model.statistics.climatology(scene["time"].values.reshape(1))[0]
+    known = np.isfinite(reference) & np.isfinite(predicted)
+    return {"tropopause_pressure": Comparison(reference[known], predicted[known], baseline[known])}
+
+
+def evaluate(split: Split, model: Model, job: TrainingJob) -> Report:
+    options = read_options(job.options)
+    chosen = _chosen_sample(split, options)
+    products = []
+
+    def publish(scene: xr.Dataset) -> None:
+        product = infer(scene, model, job.settings)
+        products.append([product[f"tropopause_pressure{end}"].values for end in ("", "_uncertainty")])
+
+    test = load_stack(split.test, partial(job.progress, "scoring"), publish)
+    ours, uncertainty = np.swapaxes(products, 0, 1)
+    rivals, note = _rivals(split, test, model, options, job)
+    fields = {OURS: ours, CLIMATOLOGY: model.statistics.climatology(test.times), **rivals}
+    pressure, gradient = assessment.assess(fields, test.pressure)
+    corridor = assessment.in_corridor(meridional_gradient(test.pressure))
+    increases = _importance(model, test, job)
+    tables = [
+        assessment.main_table(pressure, gradient, f"{len(test)} scenes; label: {test.label}. {note}".strip()),
+        assessment.margin_table(pressure, gradient),
+        assessment.month_table(test, ours, uncertainty, fields[CLIMATOLOGY]),
+        *_skill_tables(pressure, gradient, corridor),
+        assessment.importance_table(increases),
+    ]
+
+    from opsd.pipelines.tropopause.evaluation import figures
+
+    if chosen:
+        scene = chosen.scene()
+        pair = (
+            infer(scene, model, job.settings)["tropopause_pressure"],
+            chosen.reference()["tropopause_pressure"],
+        )
+        time, maps, remark = scene["time"].values, [field.values for field in pair], "the chosen hour"
+    else:
+        median = np.argsort(pressure[OURS].by_scene.mae)[len(test) // 2]
+        time, maps, remark = test.times[median], [ours[median], test.pressure[median]], "the median error"
+    hour = f"{np.datetime_as_string(time, 'm')}Z, {remark}: pressure (contours, hPa) and its gradient"
+    drawn = {
+        **_skill_figures(pressure, "Pressure", "hPa"),
+        **_skill_figures(gradient, "Meridional gradient", "hPa/km"),
+        f"Meridional gradient along {CORRIDOR}": figures.corridor_scatter(gradient, corridor),
+        "Importance of the inputs (blue: channels)": figures.importance_bars(increases, model.channels),
+        hour: figures.hour_maps(*maps),
+    }
+    return Report(tables, drawn)
+
+
+def _chosen_sample(split: Split, options: Options) -> Sample | None:
+    if options.hour is None:
+        return None
+    for sample in split.test:
+        if sample.slot == floor_hour(options.hour):
+            return sample
+    raise UsageError(
+        f"option hour: {format_time(options.hour)} is not among the held-out hours, "
+        f"such as {format_time(split.test[0].slot)}; choose one of those"
+    )
+
+
+def _rivals(
+    split: Split, test: Stack, model: Model, options: Options, job: TrainingJob
+) -> tuple[dict[str, Floats], str]:
+    """The fields of the paper's four models, fitted afresh, and a sentence on how."""
+    if not options.rivals:
+        return {}, ""
+    if not (split.train and split.validation):
+        return {}, "There were no other scenes to fit the paper's models on."
+    budget = model.options.model_dump(include=_BUDGET) | options.model_dump(
+        include=_BUDGET & set(job.options)
+    )
+    paper = read_options({"preset": "paper", **budget})
+    fitter = load_fitter(split.train, split.validation, paper, job)
+    if fitter.train.channels != test.channels:
+        raise OpsdError(
+            "the held-out scenes have other channels than the rest; choose a period with one satellite"
+        )
+    fields = {
+        name: fitter.fit(paper.model_copy(update={"model": kind}), name).predict_stack(test)[0]
+        for kind, name in NAMES.items()
+    }
+    return fields, (
+        f"The paper's models were fitted as it says on {len(fitter.train)} scenes, with {paper.trees} trees, "
+        f"or width {paper.width}, depth {paper.depth} and at most {paper.epochs} epochs."
+    )
+
+
+def _importance(model: Model, test: Stack, job: TrainingJob) -> dict[str, float]:
+    """The increase in MAE when each channel or terrain field is replaced by its mean."""
+    drawn = thinned(range(len(test)), _IMPORTANCE_SCENES)
+    few = replace(
+        test, times=test.times[drawn], brightness=test.brightness[drawn], pressure=test.pressure[drawn]
+    )
+    names = [name for name in model.features if name not in CONTEXT]
+    whole, increases = scores(model.predict_stack(few)[0], few.pressure).mae, {}
+    for done, name in enumerate(names, 1):
+        increases[name] = scores(model.predict_stack(few, name)[0], few.pressure).mae - whole
+        job.progress("masking inputs", done, len(names))
+    return increases
+
+
+def _skill_tables(pressure: Skills, gradient: Skills, corridor: Floats) -> list[ReportTable]:
+    tables = []
+    for title, unit, skills in (("Pressure", "hPa", pressure), ("Meridional gradient", "hPa/km", gradient)):
+        by_scene = {name: skill.by_scene for name, skill in skills.items()}
+        by_cell = {name: skill.by_cell for name, skill in skills.items()}
+        tables += [
+            assessment.skill_table(f"{title}, by scene", unit, by_scene, "R is across each scene's cells."),
+            assessment.skill_table(
+                f"{title}, by grid point", unit, by_cell, "R is through time at each cell."
+            ),
+        ]
+    along = {name: scores(skill.corridor, corridor) for name, skill in gradient.items()}
+    title = f"Meridional gradient along {CORRIDOR}"
+    return [*tables, assessment.skill_table(title, "hPa/km", along, "All its cells and scenes together.")]
+
+
+def _skill_figures(skills: Skills, title: str, unit: str) -> dict[str, "Figure"]:
+    from opsd.pipelines.tropopause.evaluation import figures
+
+    drawn = {f"{title}: scores of each scene (red: median; diamond: mean)": figures.box_plots(skills, unit)}
+    for score, name in {"mae": "MAE", "rmse": "RMSE", "r": "R", "bias": "bias"}.items():
+        label = name if score == "r" else f"{name} ({unit})"
+        drawn[f"{title}: {name} at each grid point"] = figures.cell_maps(skills, score, label)
+    return drawn

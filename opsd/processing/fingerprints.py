@@ -1,0 +1,38 @@
+"""Digests of how a scene or product is made. One made by another recipe is stale."""
+
+import hashlib
+import json
+from typing import Any
+
+from opsd.contract.pipeline import Spec
+from opsd.registry.bundle import Traits
+from opsd.settings.base import PipelineSettings
+
+
+def fingerprint(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:24]
+
+
+def scene_recipe(spec: Spec, settings: PipelineSettings) -> str:
+    return fingerprint(spec.prepare_version, _chosen(settings, spec.scene_settings))
+
+
+def product_recipe(spec: Spec, settings: PipelineSettings, of_scene: str | None = None) -> str:
+    """`of_scene` is the recipe of the scene that it is made from, if that is not the current one."""
+    own = spec.algorithm_version, _chosen(settings, spec.product_settings)
+    return fingerprint(of_scene or scene_recipe(spec, settings), *own)
+
+
+def no_model_advice(pipeline: str, traits: Traits) -> str:
+    origin = " ".join(
+        filter(None, ["simulated" if traits.simulated else "real", traits.satellite, traits.station])
+    )
+    return (
+        f"no model is valid for {origin} input in month {traits.month}; "
+        f"`opsd train {pipeline} --from T --to T --activate` makes one"
+    )
+
+
+def _chosen(settings: PipelineSettings, names: frozenset[str]) -> dict[str, Any]:
+    # Leaving defaults out lets a release add a setting without making all history stale.
+    return settings.model_dump(mode="json", include=set(names), exclude_defaults=True)

@@ -1,0 +1,1 @@
+"""What the tables of the configuration are built from."""

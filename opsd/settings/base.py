@@ -1,0 +1,72 @@
+"""What the settings of every pipeline share."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Month = Annotated[int, Field(ge=1, le=12)]
+TIME_PATTERN = re.compile(r"\{time:([^{}]*)\}")
+_KEY_IN_QUERY = re.compile(r"[?&]\w*(key|token|secret|password)=(?!\{secret:)", re.IGNORECASE)
+
+
+class Section(BaseModel):
+    """A TOML table: frozen, and unknown keys are errors."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+
+class Location(Section):
+    """A folder, glob, s3:// or https:// URL. A bare string stands for `{ url = ... }`."""
+
+    url: str = Field(min_length=1)
+    endpoint_url: str | None = None
+    region: str | None = None
+    anonymous: bool = False
+    # For https://: the name that a download gets, and the values that `{each}` takes.
+    name: str | None = None
+    each: tuple[str, ...] = ("",)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_string(cls, value: Any) -> Any:
+        return {"url": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check_url(self) -> Self:
+        if self.scheme not in ("", "s3", "http", "https"):
+            raise ValueError("must be a folder, a glob, or an s3:// or https:// URL")
+        if any("@" in urlsplit(url).netloc for url in (self.url, self.endpoint_url or "")):
+            raise ValueError("must not hold credentials; give them through the environment")
+        if self.is_web and _KEY_IN_QUERY.search(self.url):
+            raise ValueError("must not hold a key; write {secret:NAME} in its place")
+        return self
+
+    @property
+    def scheme(self) -> str:
+        return self.url.partition("://")[0] if "://" in self.url else ""
+
+    @property
+    def is_web(self) -> bool:
+        return self.scheme in ("http", "https")
+
+    @property
+    def label(self) -> str:
+        """The URL as it may be shown: a query can hold a key."""
+        return self.url.partition("?")[0] if self.is_web else self.url
+
+
+def fill_time(text: str, moment: datetime) -> str:
+    return TIME_PATTERN.sub(lambda match: moment.strftime(match[1]), text)
+
+
+class PipelineSettings(Section):
+    sources: tuple[Location, ...] = ()
+    references: tuple[Location, ...] = ()
+
+
+class HourlySettings(PipelineSettings):
+    deadline_minutes: float = Field(default=30, gt=0)
+    months: tuple[Month, ...] = tuple(range(1, 13))

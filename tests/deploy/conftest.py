@@ -1,1 +1,0 @@
-from tests.daemon.conftest import live, rig  # noqa: F401

@@ -1,3 +1,0 @@
-from tests.daemon.conftest import live, rig
-
-__all__ = ["live", "rig"]

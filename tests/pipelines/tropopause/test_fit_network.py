@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from opsd.pipelines.tropopause.model.network import Network, SqueezeExcitation
+from opsd.pipelines.tropopause.model.options import read_options
+from opsd.pipelines.tropopause.model.samples import load_stack
+from opsd.pipelines.tropopause.model.statistics import Statistics
+from opsd.pipelines.tropopause.training.fit_network import Descent, History, value_loss
+from tests.pipelines.tropopause.archives import TINY
+
+
+@pytest.mark.parametrize(("mae", "delta"), [(0.1, 0.25), (0.6, 0.6), (3, 2)])
+def test_hubers_threshold_follows_the_error_within_the_papers_range(mae, delta):
+    assert History([1, 1], [9, mae]).delta == delta
+
+
+def test_the_plateau_schedule_equals_torchs():
+    losses = [5, 4, 4.5, 4.2, 4.1, 3, 3.5, 3.4, 3.3, 3.2, 3.1, 3.6, 2] + [2.5] * 140
+    optimiser = torch.optim.SGD([torch.zeros(1)], 1e-3)
+    peer = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.85, patience=2, min_lr=1e-6, eps=0)
+    for epoch, loss in enumerate(losses, 1):
+        peer.step(loss)
+        assert History(losses[:epoch]).plateau_rate(1e-3) == pytest.approx(peer.get_last_lr()[0])
+    assert peer.get_last_lr() == [1e-6]
+
+
+def test_the_gradient_term_costs_a_ripple_but_not_an_offset():
+    offset, known = torch.full((1, 4, 1), 0.5), torch.ones(1, 4, 1, dtype=torch.bool)
+    ripple = offset * torch.tensor([1, -1, 1, -1])[:, None]
+    plain, steep = (read_options({"gradient_loss": on, "gradient_weight": 2}) for on in (False, True))
+    assert value_loss(ripple, known, 1, plain) == value_loss(offset, known, 1, steep) == 0.125
+    assert value_loss(ripple, known, 1, steep) == 0.125 + 2 * 3 / 4
+
+
+@pytest.mark.parametrize(("kind", "attention"), [("resunet", 0), ("att_resunet", 7)])
+def test_the_network_is_built_as_the_paper_says(kind, attention):
+    network = Network(6, read_options({"preset": "paper", "model": kind}))
+    squeezes = [module.weigh[0] for module in network.modules() if isinstance(module, SqueezeExcitation)]
+    assert [layer.in_features / layer.out_features for layer in squeezes] == [8] * attention
+    assert [type(layer) for layer in network.encoder[0].branch[:6]] == [
+        nn.BatchNorm2d,
+        nn.ReLU,
+        nn.Conv2d,
+    ] * 2
+    assert all(isinstance(layer, nn.ConvTranspose2d) for layer in network.enlarge)
+    assert network(torch.zeros(2, 6, 29, 55))[0].shape == (2, 29, 55)
+
+
+def test_training_stops_early_and_returns_the_best_epoch(archive, tmp_path):
+    train = load_stack(archive[:8], lambda done, total: None)
+    statistics = Statistics.of(train)
+    # The better the training labels are learned, the worse their mirror image is met.
+    mirrored = type(train)(**vars(train) | {"pressure": 2 * statistics.pressure_scale[0] - train.pressure})
+    options = read_options(
+        TINY | {"epochs": 50, "patience": 3, "schedule": "plateau", "precision": "float32"}
+    )
+    descent = Descent(train, statistics, options, 0)
+    network = descent.run(mirrored, tmp_path / "checkpoint", lambda done, total: None)
+    errors = descent.history.errors
+    value, _ = network.estimate(statistics.features(train.brightness, train.times, options))
+    assert len(errors) < 10
+    assert np.abs(value - statistics.targets(mirrored.pressure)).mean() == pytest.approx(
+        min(errors), rel=1e-4
+    )
+    assert min(errors) < errors[-1]
