@@ -3,27 +3,32 @@
 import os
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
-def write_atomically(path: Path, data: bytes, staging: Path | None = None) -> None:
-    """`staging` is a folder on the same file system; by default the file's own."""
+@contextmanager
+def replacing(path: Path, staging: Path | None = None) -> Iterator[Path]:
+    """A place to write, which takes the name `path` if the block ends without an error.
+
+    `staging` is a folder on the same file system; by default the file's own.
+    """
     partial = (staging or path.parent) / f".{uuid.uuid4().hex}.partial"
     for folder in {path.parent, partial.parent}:
         folder.mkdir(parents=True, exist_ok=True)
     try:
-        with partial.open("xb") as stream:
-            stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
+        yield partial
+        _flush(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    descriptor = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    _flush(path.parent)
+
+
+def write_atomically(path: Path, data: bytes, staging: Path | None = None) -> None:
+    with replacing(path, staging) as partial:
+        partial.write_bytes(data)
 
 
 def remove_abandoned(folder: Path) -> None:
@@ -34,3 +39,11 @@ def remove_abandoned(folder: Path) -> None:
                 partial.unlink()
         except FileNotFoundError:
             continue
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

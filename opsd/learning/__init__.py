@@ -1,0 +1,1 @@
+"""What the pipelines share for training and evaluation: the torch loop, scores and figures."""
