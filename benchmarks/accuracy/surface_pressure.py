@@ -10,12 +10,12 @@ import numpy as np
 import xarray as xr
 
 from opsd.cli.console import print_table
+from opsd.learning.scores import scores
 from opsd.pipelines.profiles.columns import PRESSURE
 from opsd.pipelines.profiles.product import diagnostics
 from opsd.pipelines.profiles.training.matchups import MIN_CAPE
 from opsd.science import thermodynamics as thermo
 from opsd.science.grids import PRESSURE_LEVELS
-from opsd.science.scores import scores
 
 
 def gfs_columns():

@@ -3,7 +3,8 @@
 import hashlib
 import re
 from calendar import month_abbr
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -105,6 +106,18 @@ class Bundle:
             file = self.path / name
             if not FILE_NAME.fullmatch(name) or not file.is_file() or _digest(file) != digest:
                 raise BadBundleError(f"model {self.id}: {name} is missing or damaged; import it again")
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Whatever goes wrong in the block means that the bundle cannot serve."""
+        try:
+            yield
+        except Exception as error:  # safetensors, torch and the forest each have their own kinds
+            cause = f"it lacks or does not know {error}" if isinstance(error, KeyError) else str(error)
+            cause = " ".join(cause.split())[:300] or type(error).__name__
+            raise BadBundleError(
+                f"model {self.id} cannot be loaded ({cause}); train it again, or import another"
+            ) from error
 
 
 def choose_model(models: Iterable[Bundle], traits: Traits) -> Bundle | None:

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from opsd.contract.pipeline import HourlySpec
 from opsd.contract.training import Comparison, Sample, TrainingJob
+from opsd.learning.scores import scores
 from opsd.pipelines import Pipeline
-from opsd.science.scores import scores
 
 # An hour's values are one piece, as they share their weather. A station's month is cut into this many.
 PIECES_OF_A_MONTH = 16

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
 from opsd.contract.training import Sample, TrainingJob
+from opsd.learning.scores import block_bootstrap
 from opsd.pipelines import Pipeline
 from opsd.registry.bundle import BadBundleError, Bundle
 from opsd.registry.verdict import Contest, Ratio, Verdict
-from opsd.science.scores import block_bootstrap
 from opsd.training.error_sums import ErrorSums, Sums, tally_model
 
 MIN_PIECES = 8

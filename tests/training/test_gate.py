@@ -3,7 +3,7 @@ import pytest
 from scipy import signal
 
 from opsd.contract.training import Comparison
-from opsd.science.scores import scores
+from opsd.learning.scores import scores
 from opsd.training.error_sums import pooled, tally
 from opsd.training.gate import contest
 

@@ -7,12 +7,12 @@ import pytest
 
 from opsd.errors import BadProductError
 from opsd.formats.netcdf import from_bytes, to_bytes, values_digest
+from opsd.learning.scores import coverage, scores
 from opsd.pipelines import Pipeline
 from opsd.pipelines.tropopause.infer import Flag, has, infer, load_model, validate
 from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.processing.steps import make_product
 from opsd.registry.bundle import BadBundleError
-from opsd.science.scores import coverage, scores
 from tests.imagers.granules import SLOT, read, write_agri
 from tests.pipelines.tropopause.archives import SETTINGS, simulated
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from opsd.contract.training import Sample, TrainingJob
 from opsd.errors import OpsdError, UsageError
+from opsd.learning.scores import coverage
 from opsd.pipelines.tropopause import infer
 from opsd.pipelines.tropopause.model.options import NAMES, read_options
 from opsd.pipelines.tropopause.training import train
-from opsd.science.scores import coverage
 from opsd.times import HOUR, hours
 from tests.pipelines.tropopause.archives import SETTINGS, START, TINY, altered, fit_bundle, fit_model
 

@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy.stats import binned_statistic_2d
 
+from opsd.learning.scores import scores
 from opsd.pipelines.profiles.columns import FEATURES, SHAPE, SURFACE_FEATURES
 from opsd.pipelines.profiles.evaluation.held_out import DERIVED, SYMBOLS, Trial
 from opsd.pipelines.profiles.plot import draw_coast, pressure_axis
 from opsd.pipelines.profiles.training.matchups import MIN_CAPE
 from opsd.science.grids import PRESSURE_LEVELS
-from opsd.science.scores import scores
 
 _COLOURS = {"unrefined": "0.35", "LightGBM": "tab:blue", "network": "tab:orange", "ERA5": "tab:green"}
 _STATION_LEVEL = 925

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from opsd.learning.scores import Scores, scores
 from opsd.pipelines.profiles.columns import Floats
 from opsd.pipelines.profiles.product import diagnostics
 from opsd.pipelines.profiles.training.matchups import Matchups
 from opsd.science.grids import PRESSURE_LEVELS
-from opsd.science.scores import Scores, scores
 
 SYMBOLS = ("T (K)", "Q (g/kg)", "RH (%)")
 # The paper's layers. A level on a boundary belongs to the lower one.

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsd.contract.training import ReportTable
+from opsd.learning.scores import block_bootstrap, scores
 from opsd.pipelines.profiles.columns import FEATURES
 from opsd.pipelines.profiles.evaluation.held_out import DERIVED, EVERY, LAYERS, SYMBOLS, Trial
 from opsd.pipelines.profiles.training.matchups import MIN_CAPE
 from opsd.science.grids import PRESSURE_LEVELS
-from opsd.science.scores import block_bootstrap, scores
 
 _BIAS = "Bias is published minus reference."
 # With fewer months than this, days are resampled instead.

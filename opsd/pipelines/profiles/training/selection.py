@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from opsd.learning.scores import block_bootstrap
 from opsd.pipelines.profiles.columns import PRESSURE, SHAPE, Floats
 from opsd.pipelines.profiles.consistency import reconcile
 from opsd.pipelines.profiles.model.refiner import refined_levels
 from opsd.pipelines.profiles.training.matchups import Matchups
-from opsd.science.scores import block_bootstrap
 
 # Weights of the corrections to temperature, mixing ratio and relative humidity.
 _VAPOUR_BLENDS = [(0, 0), (1, 0), (0.75, 0.25), (0.5, 0.5), (0.25, 0.75), (0, 1)]

@@ -9,12 +9,12 @@ import xarray as xr
 
 from opsd.contract.training import Comparison, Report, ReportTable, Sample, Split, TrainingJob
 from opsd.errors import OpsdError
+from opsd.learning.scores import Scores, coverage, scores
 from opsd.pipelines.stations.evaluation.hidden_gaps import GAPS, hidden_hours
 from opsd.pipelines.stations.filling.calibration import Z90
 from opsd.pipelines.stations.training.history import histories
 from opsd.pipelines.stations.training.options import Options
 from opsd.pipelines.stations.variables import TARGETS, VARIABLES
-from opsd.science.scores import Scores, coverage, scores
 
 if TYPE_CHECKING:
     from opsd.pipelines.stations.paper.fit_cascade import Selection

@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from opsd.learning.scores import scores
 from opsd.pipelines.stations.evaluation.hidden_gaps import GAPS
 from opsd.pipelines.stations.filling.calibration import Z90
 from opsd.pipelines.stations.variables import VARIABLES
-from opsd.science.scores import scores
 
 if TYPE_CHECKING:
     from opsd.pipelines.stations.paper.fit_cascade import Selection

@@ -9,6 +9,7 @@ import xarray as xr
 
 from opsd.contract.training import Comparison, Report, ReportTable, Sample, Split, TrainingJob
 from opsd.errors import OpsdError, UsageError
+from opsd.learning.scores import scores
 from opsd.pipelines.tropopause.evaluation import tables as assessment
 from opsd.pipelines.tropopause.evaluation.tables import CLIMATOLOGY, CORRIDOR, OURS, Skills
 from opsd.pipelines.tropopause.fields import Floats, meridional_gradient
@@ -19,7 +20,6 @@ from opsd.pipelines.tropopause.model.samples import Stack, load_stack, scored_re
 from opsd.pipelines.tropopause.model.statistics import CONTEXT
 from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.pipelines.tropopause.training.train import load_fitter
-from opsd.science.scores import scores
 from opsd.times import floor_hour, format_time
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from opsd.learning.scores import scores
 from opsd.pipelines.tropopause.evaluation.tables import OURS, Skills
 from opsd.pipelines.tropopause.fields import Floats
 from opsd.pipelines.tropopause.maps import GRADIENT_LABEL, draw_tropopause, shade
-from opsd.science.scores import scores
 
 _WIDTH = 10
 

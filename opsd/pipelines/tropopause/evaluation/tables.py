@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from opsd.contract.training import ReportTable
+from opsd.learning.scores import Scores, block_bootstrap, coverage, scores
 from opsd.pipelines.tropopause.fields import GRID, Floats, meridional_gradient
 from opsd.pipelines.tropopause.model.estimator import INTERVAL_90
 from opsd.pipelines.tropopause.model.samples import Stack
-from opsd.science.scores import Scores, block_bootstrap, coverage, scores
 
 OURS = "This model"
 CLIMATOLOGY = "Climatology"

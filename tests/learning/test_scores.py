@@ -3,7 +3,7 @@ import pytest
 from scipy import signal, stats
 from sklearn import metrics
 
-from opsd.science.scores import block_bootstrap, coverage, scores
+from opsd.learning.scores import block_bootstrap, coverage, scores
 
 
 def test_scores_equal_scikit_learn_and_scipy():

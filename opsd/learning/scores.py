@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+# Nine tenths of a normal distribution lie within this many standard deviations of its mean.
+Z90 = 1.6449
+
 Axis = int | tuple[int, ...] | None
 
 
