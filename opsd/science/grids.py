@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,11 @@ class Grid:
     name: str
     lat: NDArray[np.float64] = field(compare=False, repr=False)
     lon: NDArray[np.float64] = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, dataset: Any) -> Self:
+        """The grid of a scene or product."""
+        return cls(dataset.attrs.get("grid", ""), dataset["lat"].values, dataset["lon"].values)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -14,7 +14,8 @@ from opsd.imagers.agri import CHANNELS, COUNTS, DISK_SIZE, disk_view
 from opsd.science.grids import TROPOPAUSE_GRID
 from opsd.science.navigation import Window
 from opsd.science.regridding import plan_grid
-from opsd.simulate.fields import Field, delivered, sample, to_counts
+from opsd.simulate.fields import Field, sample, to_counts
+from opsd.storage.atomic import replacing
 
 LONGITUDES = {"FY-4A": 104.7, "FY-4B": 105.0}
 WAVELENGTHS = {
@@ -70,7 +71,7 @@ def write_agri(
         f"{start:%Y%m%d%H%M%S}_{end:%Y%m%d%H%M%S}_4000M_V0001.HDF"
     )
     data, calibration, order = ("Data/", "Calibration/", ">") if satellite == "FY-4B" else ("", "", "<")
-    with delivered(path) as partial, h5py.File(partial, "w") as file:
+    with replacing(path) as partial, h5py.File(partial, "w") as file:
         _describe(file, _header(satellite, longitude, scan, sector, start, end))
         if simulated:
             file.attrs["opsd_simulated"] = 1

@@ -27,7 +27,8 @@ from opsd.science.navigation import (
     satellite_view,
 )
 from opsd.science.regridding import plan_grid
-from opsd.simulate.fields import Field, delivered, sample, to_counts
+from opsd.simulate.fields import Field, sample, to_counts
+from opsd.storage.atomic import replacing
 
 # RTTOV's 54 levels in hPa, which the profile product probably uses.
 # fmt: off
@@ -201,7 +202,7 @@ def _sample(field: Field, area: Area, window: Window | None) -> NDArray[Any]:
 
 @contextmanager
 def _create(path: Path, sizes: Mapping[str, int], simulated: bool) -> Iterator[netCDF4.Dataset]:
-    with delivered(path) as partial, netCDF4.Dataset(partial, "w") as file:
+    with replacing(path) as partial, netCDF4.Dataset(partial, "w") as file:
         for axis, size in sizes.items():
             file.createDimension(axis, size)
         if simulated:

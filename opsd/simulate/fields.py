@@ -1,10 +1,8 @@
 """What the granule writers take, and how it is sampled at an image's pixels."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -73,15 +71,3 @@ def _inverse(table: bytes, invalid: int) -> NDArray[np.uint16]:
         (kelvin[counts[1:]] + kelvin[counts[:-1]]) / 2, 150 + np.arange(2**17 - 1) / 500
     )
     return np.append(counts[nearest], invalid).astype(np.uint16)
-
-
-@contextmanager
-def delivered(path: Path) -> Iterator[Path]:
-    """A hidden name to write to, which becomes `path` once the file is whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.part")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -13,8 +13,8 @@ from opsd.formats.reanalysis import era5, merra2
 from opsd.formats.reanalysis.catalogue import Quantity
 from opsd.formats.sondes import SIMULATED_SOURCE, Sounding
 from opsd.science.grids import PRESSURE_LEVELS, Grid
-from opsd.simulate.fields import delivered
 from opsd.simulate.weather import Array, Weather, tropopause_pressure
+from opsd.storage.atomic import replacing
 from opsd.times import HOUR
 
 _MERRA2_FILL = np.float32(1e15)
@@ -67,7 +67,7 @@ def write_igra(folder: Path, soundings: Iterable[Sounding]) -> list[Path]:
         paths.append(
             folder / f"{station}-data-{ascents[0].moment:%Y%m%d%H}-{ascents[-1].moment:%Y%m%d%H}.txt"
         )
-        with delivered(paths[-1]) as partial:
+        with replacing(paths[-1]) as partial:
             partial.write_text("".join(map(_igra_text, ascents)))
     return paths
 
@@ -115,6 +115,6 @@ def _write_era5(
 
 def _write(path: Path, dataset: xr.Dataset, **storage: Any) -> Path:
     encoding = {name: {"zlib": True, "complevel": 1, **storage} for name in dataset}
-    with delivered(path) as partial:
+    with replacing(path) as partial:
         dataset.assign_attrs(opsd_simulated="true").to_netcdf(partial, engine="netcdf4", encoding=encoding)
     return path

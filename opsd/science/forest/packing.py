@@ -19,6 +19,7 @@ import numpy as np
 
 from opsd.science.forest.kernels import MISSING_AS_ZERO, nodes_are_sound
 from opsd.science.forest.lightgbm_text import BadForestError, Trees
+from opsd.storage.atomic import replacing
 
 FORMAT_VERSION = 1
 _RULES = 8  # a rule is LightGBM's decision type without its lowest bit, the categorical one
@@ -142,10 +143,8 @@ def save_packed(packed: Packed, path: Path) -> None:
     """Write one NumPy record. A process that has the old file mapped keeps it, since it is replaced."""
     arrays = {"version": np.int64(FORMAT_VERSION), "checksum": np.int64(_checksum(packed))} | packed._asdict()
     record = np.array(tuple(arrays.values()), [(name, a.dtype, a.shape) for name, a in arrays.items()])
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as stream:
+    with replacing(path) as partial, partial.open("wb") as stream:
         np.save(stream, record)
-    partial.replace(path)
 
 
 def load_packed(path: Path) -> Packed:

@@ -2,7 +2,6 @@ import io
 
 import numpy as np
 import pytest
-from matplotlib.path import Path
 
 from opsd.errors import UsageError
 from opsd.pipelines.tropopause.infer import infer
@@ -10,7 +9,7 @@ from opsd.pipelines.tropopause.plot import plot
 from tests.pipelines.tropopause.archives import SETTINGS
 
 
-def test_the_map_has_contours_a_reading_and_an_outline_round_the_plateau(scene, model):
+def test_the_map_has_contours_and_a_reading(scene, model):
     scene["brightness_temperature"][:, :2] = np.nan
     product = infer(scene, model, SETTINGS).assign_attrs(opsd_simulated="true")
     figure = plot(product, (29.76, 99.62))
@@ -19,9 +18,6 @@ def test_the_map_has_contours_a_reading_and_an_outline_round_the_plateau(scene, 
     assert any(f"30°N 99.375°E: {pressure:.0f} ±" in text.get_text() for text in figure.texts)
     assert figure.get_suptitle() == "Dynamical tropopause, 2031-01-01 00:00 UTC (FY-4A DISK, SIMULATED)"
     assert figure.axes[0].texts
-    lhasa, nagqu, delhi, hotan = (91.1, 29.7), (92.1, 31.5), (77.2, 28.6), (79.9, 37.1)
-    outline = Path(figure.axes[0].lines[0].get_xydata())
-    assert outline.contains_points([lhasa, nagqu, delhi, hotan]).tolist() == [True, True, False, False]
 
 
 def test_a_scene_shows_every_channel(scene):

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -12,7 +11,7 @@ from opsd.errors import OpsdError, UsageError
 from opsd.learning.scores import scores
 from opsd.pipelines.tropopause.evaluation import tables as assessment
 from opsd.pipelines.tropopause.evaluation.tables import CLIMATOLOGY, CORRIDOR, OURS, Skills
-from opsd.pipelines.tropopause.fields import Floats, meridional_gradient
+from opsd.pipelines.tropopause.fields import Floats
 from opsd.pipelines.tropopause.infer import infer
 from opsd.pipelines.tropopause.model.estimator import Model
 from opsd.pipelines.tropopause.model.options import NAMES, Options, read_options
@@ -20,10 +19,8 @@ from opsd.pipelines.tropopause.model.samples import Stack, load_stack, scored_re
 from opsd.pipelines.tropopause.model.statistics import CONTEXT
 from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.pipelines.tropopause.training.train import load_fitter
+from opsd.science.grids import Grid
 from opsd.times import floor_hour, format_time
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 BASELINE = "climatology"
 # What the rivals take from the model, so that all networks have the same size and see the same data as often.
@@ -45,6 +42,8 @@ def compare(
 
 
 def evaluate(split: Split, model: Model, job: TrainingJob) -> Report:
+    from opsd.pipelines.tropopause.evaluation import figures
+
     options = read_options(job.options)
     chosen = _chosen_sample(split, options)
     products = []
@@ -58,17 +57,27 @@ def evaluate(split: Split, model: Model, job: TrainingJob) -> Report:
     rivals, note = _rivals(split, test, model, options, job)
     fields = {OURS: ours, CLIMATOLOGY: model.statistics.climatology(test.times), **rivals}
     pressure, gradient = assessment.assess(fields, test.pressure)
-    corridor = assessment.in_corridor(meridional_gradient(test.pressure))
+    grid = Grid.of(split.test[0].scene())
     increases = _importance(model, test, job)
     tables = [
         assessment.main_table(pressure, gradient, f"{len(test)} scenes; label: {test.label}. {note}".strip()),
         assessment.margin_table(pressure, gradient),
         assessment.month_table(test, ours, uncertainty, fields[CLIMATOLOGY]),
-        *_skill_tables(pressure, gradient, corridor),
-        assessment.importance_table(increases),
+        *_skill_tables(pressure, "Pressure", "hPa"),
+        *_skill_tables(gradient, "Meridional gradient", "hPa/km"),
     ]
+    drawn = figures.skill_figures(pressure, grid, "Pressure", "hPa")
+    drawn |= figures.skill_figures(gradient, grid, "Meridional gradient", "hPa/km")
 
-    from opsd.pipelines.tropopause.evaluation import figures
+    corridor = assessment.corridor_gradient(test.pressure, grid)
+    if corridor.size:
+        title = f"Meridional gradient along {CORRIDOR}"
+        along = {name: assessment.corridor_gradient(field, grid) for name, field in fields.items()}
+        scored = {name: scores(field, corridor) for name, field in along.items()}
+        tables.append(assessment.skill_table(title, "hPa/km", scored, "All its cells and scenes together."))
+        drawn[title] = figures.corridor_scatter(along, corridor)
+    tables.append(assessment.importance_table(increases))
+    drawn["Importance of the inputs (blue: channels)"] = figures.importance_bars(increases, model.channels)
 
     if chosen:
         scene = chosen.scene()
@@ -81,13 +90,7 @@ def evaluate(split: Split, model: Model, job: TrainingJob) -> Report:
         median = np.argsort(pressure[OURS].by_scene.mae)[len(test) // 2]
         time, maps, remark = test.times[median], [ours[median], test.pressure[median]], "the median error"
     hour = f"{np.datetime_as_string(time, 'm')}Z, {remark}: pressure (contours, hPa) and its gradient"
-    drawn = {
-        **_skill_figures(pressure, "Pressure", "hPa"),
-        **_skill_figures(gradient, "Meridional gradient", "hPa/km"),
-        f"Meridional gradient along {CORRIDOR}": figures.corridor_scatter(gradient, corridor),
-        "Importance of the inputs (blue: channels)": figures.importance_bars(increases, model.channels),
-        hour: figures.hour_maps(*maps),
-    }
+    drawn[hour] = figures.hour_maps(grid, *maps)
     return Report(tables, drawn)
 
 
@@ -144,27 +147,10 @@ def _importance(model: Model, test: Stack, job: TrainingJob) -> dict[str, float]
     return increases
 
 
-def _skill_tables(pressure: Skills, gradient: Skills, corridor: Floats) -> list[ReportTable]:
-    tables = []
-    for title, unit, skills in (("Pressure", "hPa", pressure), ("Meridional gradient", "hPa/km", gradient)):
-        by_scene = {name: skill.by_scene for name, skill in skills.items()}
-        by_cell = {name: skill.by_cell for name, skill in skills.items()}
-        tables += [
-            assessment.skill_table(f"{title}, by scene", unit, by_scene, "R is across each scene's cells."),
-            assessment.skill_table(
-                f"{title}, by grid point", unit, by_cell, "R is through time at each cell."
-            ),
-        ]
-    along = {name: scores(skill.corridor, corridor) for name, skill in gradient.items()}
-    title = f"Meridional gradient along {CORRIDOR}"
-    return [*tables, assessment.skill_table(title, "hPa/km", along, "All its cells and scenes together.")]
-
-
-def _skill_figures(skills: Skills, title: str, unit: str) -> dict[str, "Figure"]:
-    from opsd.pipelines.tropopause.evaluation import figures
-
-    drawn = {f"{title}: scores of each scene (red: median; diamond: mean)": figures.box_plots(skills, unit)}
-    for score, name in {"mae": "MAE", "rmse": "RMSE", "r": "R", "bias": "bias"}.items():
-        label = name if score == "r" else f"{name} ({unit})"
-        drawn[f"{title}: {name} at each grid point"] = figures.cell_maps(skills, score, label)
-    return drawn
+def _skill_tables(skills: Skills, title: str, unit: str) -> list[ReportTable]:
+    by_scene = {name: skill.by_scene for name, skill in skills.items()}
+    by_cell = {name: skill.by_cell for name, skill in skills.items()}
+    return [
+        assessment.skill_table(f"{title}, by scene", unit, by_scene, "R is across each scene's cells."),
+        assessment.skill_table(f"{title}, by grid point", unit, by_cell, "R is through time at each cell."),
+    ]

@@ -3,109 +3,69 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
 
+from opsd.learning.figures import draw_bars, draw_boxes, draw_scatter, panel_grid, panels, signed_colours
+from opsd.learning.maps import shade
 from opsd.learning.scores import scores
 from opsd.pipelines.tropopause.evaluation.tables import OURS, Skills
 from opsd.pipelines.tropopause.fields import Floats
-from opsd.pipelines.tropopause.maps import GRADIENT_LABEL, draw_tropopause, shade
+from opsd.pipelines.tropopause.plot import GRADIENT_LABEL, draw_tropopause
+from opsd.science.grids import Grid
 
-_WIDTH = 10
-
-
-def box_plots(skills: Skills, unit: str) -> Figure:
-    figure = Figure(figsize=(_WIDTH, 1.2 + 0.35 * len(skills)), layout="constrained")
-    labels = {"mae": f"MAE ({unit})", "rmse": f"RMSE ({unit})", "r": "R", "bias": f"Bias ({unit})"}
-    for axes, (score, label) in zip(figure.subplots(1, 4, sharey=True), labels.items(), strict=True):
-        values = [getattr(skill.by_scene, score) for skill in skills.values()]
-        axes.boxplot(
-            [each[np.isfinite(each)] for each in values],
-            orientation="horizontal",
-            manage_ticks=False,
-            widths=0.6,
-            showmeans=True,
-            meanprops={"marker": "D", "markersize": 4},
-            medianprops={"color": "red"},
-            flierprops={"markersize": 2, "markeredgecolor": "0.6"},
-        )
-        axes.set(xlabel=label, ylim=(len(skills) + 0.5, 0.5))
-        axes.set_yticks(range(1, len(skills) + 1), list(skills))
-    return figure
+_BOX_STYLE: dict[str, Any] = {
+    "showmeans": True,
+    "meanprops": {"marker": "D", "markersize": 4},
+    "medianprops": {"color": "red"},
+    "flierprops": {"markersize": 2, "markeredgecolor": "0.6"},
+}
 
 
-def cell_maps(skills: Skills, score: str, label: str) -> Figure:
+def skill_figures(skills: Skills, grid: Grid, title: str, unit: str) -> dict[str, Figure]:
+    """Each score by scene and by grid point, by caption."""
+    boxes, (row,) = panel_grid(1, 4, 1.2 + 0.35 * len(skills), sharey=True)
+    drawn = {f"{title}: scores of each scene (red: median; diamond: mean)": boxes}
+    for axes, name in zip(row, ("MAE", "RMSE", "R", "bias"), strict=True):
+        score = name.lower()
+        label = name if score == "r" else f"{name} ({unit})"
+        by_scene = {model: getattr(skill.by_scene, score) for model, skill in skills.items()}
+        by_cell = {model: getattr(skill.by_cell, score) for model, skill in skills.items()}
+        draw_boxes(axes, by_scene, label, **_BOX_STYLE)
+        drawn[f"{title}: {name} at each grid point"] = _cell_maps(by_cell, grid, score, label)
+    return drawn
+
+
+def _cell_maps(fields: Mapping[str, Floats], grid: Grid, score: str, label: str) -> Figure:
     """One score at each grid point, on one colour scale for all models."""
-    fields = {name: getattr(skill.by_cell, score) for name, skill in skills.items()}
-    reach = float(np.quantile(np.abs(np.nan_to_num(list(fields.values()))), 0.99))
-    signed = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
+    signed = signed_colours(*fields.values())
     scales: dict[str, dict[str, Any]] = {"r": {"cmap": "PuOr_r", "vmin": -1, "vmax": 1}, "bias": signed}
-    colours = scales.get(score, {"cmap": "YlOrRd", "vmin": 0, "vmax": reach})
-    figure, panels = _panels(len(fields), 0.62)
-    for axes, (name, field) in zip(panels, fields.items(), strict=True):
-        mesh = shade(axes, field, name, **colours)
-    _colour_bar(figure, mesh, label, extend={"r": "neither", "bias": "both"}.get(score, "max"))
+    colours = scales.get(score, signed | {"cmap": "YlOrRd", "vmin": 0})
+    figure, maps = panels(len(fields), 2.3)
+    for axes, (name, field) in zip(maps, fields.items(), strict=True):
+        image = shade(axes, grid, field, name, **colours)
+    figure.colorbar(image, ax=maps, label=label, extend={"r": "neither", "bias": "both"}.get(score, "max"))
     return figure
 
 
-def corridor_scatter(skills: Skills, reference: Floats) -> Figure:
-    figure, panels = _panels(len(skills), 1.05)
-    known = np.isfinite(reference)
-    edges = np.histogram_bin_edges(reference[known], 60)
-    counts = {
-        name: np.histogram2d(s.corridor[known], reference[known], edges)[0] for name, s in skills.items()
-    }
-    norm = LogNorm(1, max(np.max(list(counts.values())), 10))
-    for axes, (name, skill) in zip(panels, skills.items(), strict=True):
-        mesh = axes.pcolormesh(edges, edges, counts[name], norm=norm)
-        axes.plot(edges[[0, -1]], edges[[0, -1]], "k", linewidth=0.6)
-        axes.set_title(f"{name}, R = {scores(skill.corridor, reference).r:.2f}", fontsize=10)
-        axes.set(aspect=1, xlabel="reference (hPa/km)", ylabel="retrieved (hPa/km)")
-        axes.label_outer()
-    _colour_bar(figure, mesh, "cells")
+def corridor_scatter(fields: Mapping[str, Floats], reference: Floats) -> Figure:
+    figure, squares = panels(len(fields), 3.3)
+    for axes, (name, field) in zip(squares, fields.items(), strict=True):
+        draw_scatter(axes, field, reference)
+        axes.set(title=name, aspect=1, xlabel="reference (hPa/km)", ylabel="retrieved (hPa/km)")
     return figure
 
 
 def importance_bars(increases: Mapping[str, float], channels: tuple[str, ...]) -> Figure:
-    figure = Figure(figsize=(_WIDTH, 1 + 0.25 * len(increases)), layout="constrained")
-    axes = figure.subplots()
+    figure, (axes,) = panels(1, 1 + 0.25 * len(increases))
     colours = ["tab:blue" if name in channels else "tab:red" for name in increases]
-    axes.bar_label(axes.barh(list(increases), list(increases.values()), color=colours), fmt="%.2f", padding=3)
-    axes.set(xlabel="increase in MAE when masked (hPa)")
-    axes.invert_yaxis()
+    draw_bars(axes, increases, "increase in MAE when masked (hPa)", color=colours)
     return figure
 
 
-def hour_maps(predicted: Floats, reference: NDArray[Any]) -> Figure:
-    figure, panels = _panels(2, 0.6)
+def hour_maps(grid: Grid, predicted: Floats, reference: Floats) -> Figure:
+    figure, maps = panels(2, 3)
     score = scores(predicted, reference)
-    draw_tropopause(panels[0], reference, "Reference")
-    mesh = draw_tropopause(panels[1], predicted, f"{OURS}: MAE {score.mae:.1f} hPa, R {score.r:.2f}")
-    _colour_bar(figure, mesh, GRADIENT_LABEL, extend="both")
+    draw_tropopause(maps[0], grid, reference, "Reference")
+    image = draw_tropopause(maps[1], grid, predicted, f"{OURS}: MAE {score.mae:.1f} hPa, R {score.r:.2f}")
+    figure.colorbar(image, ax=maps, label=GRADIENT_LABEL, extend="both")
     return figure
-
-
-def _panels(count: int, height_share: float) -> tuple[Figure, list[Axes]]:
-    """Up to three panels a row, with room on the right for a colour bar."""
-    columns = min(count, 3)
-    rows = -(-count // columns)
-    height = 0.75 + rows * height_share * 8 / columns
-    figure = Figure(figsize=(_WIDTH, height))
-    cells = figure.add_gridspec(
-        rows,
-        columns,
-        left=0.085,
-        right=0.89,
-        bottom=0.5 / height,
-        top=1 - 0.3 / height,
-        wspace=0.24,
-        hspace=0.25,
-    )
-    return figure, [figure.add_subplot(cells[index]) for index in range(count)]
-
-
-def _colour_bar(figure: Figure, mesh: Any, label: str, extend: str = "neither") -> None:
-    figure.colorbar(mesh, figure.add_axes((0.91, 0.2, 0.012, 0.65)), label=label, extend=extend)

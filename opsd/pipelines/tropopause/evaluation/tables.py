@@ -7,16 +7,15 @@ from typing import Self
 import numpy as np
 
 from opsd.contract.training import ReportTable
-from opsd.learning.scores import Scores, block_bootstrap, coverage, scores
-from opsd.pipelines.tropopause.fields import GRID, Floats, meridional_gradient
-from opsd.pipelines.tropopause.model.estimator import INTERVAL_90
+from opsd.learning.scores import Z90, Scores, block_bootstrap, coverage, scores
+from opsd.pipelines.tropopause.fields import Floats, meridional_gradient
 from opsd.pipelines.tropopause.model.samples import Stack
+from opsd.science.grids import Grid
 
 OURS = "This model"
 CLIMATOLOGY = "Climatology"
 FOREST = "Random forest"
 CORRIDOR = "30°N, 90-104°E"
-_CORRIDOR_CELLS = np.outer(GRID.lat == 30, GRID.lon >= 90)
 _BIAS = "Bias is predicted minus reference."
 
 
@@ -26,14 +25,10 @@ class Skill:
 
     by_scene: Scores
     by_cell: Scores
-    # (scene, cell).
-    corridor: Floats
 
     @classmethod
     def of(cls, predicted: Floats, reference: Floats) -> Self:
-        return cls(
-            scores(predicted, reference, (1, 2)), scores(predicted, reference, 0), in_corridor(predicted)
-        )
+        return cls(scores(predicted, reference, (1, 2)), scores(predicted, reference, 0))
 
 
 Skills = Mapping[str, Skill]
@@ -49,8 +44,10 @@ def assess(fields: Mapping[str, Floats], reference: Floats) -> tuple[Skills, Ski
     )
 
 
-def in_corridor(field: Floats) -> Floats:
-    return field[:, _CORRIDOR_CELLS]
+def corridor_gradient(pressure: Floats, grid: Grid) -> Floats:
+    """The gradient by scene and cell of the paper's corridor. Another box may have no cell in it."""
+    cells = np.outer(grid.lat == 30, (grid.lon >= 90) & (grid.lon <= 104))
+    return meridional_gradient(pressure)[:, cells]
 
 
 def main_table(pressure: Skills, gradient: Skills, note: str) -> ReportTable:
@@ -104,8 +101,8 @@ def month_table(test: Stack, pressure: Floats, uncertainty: Floats, usual: Float
             name,
             int(chosen.sum()),
             *(scores(field[chosen], test.pressure[chosen]).mae for field in (pressure, usual)),
-            100 * coverage(pressure[chosen], test.pressure[chosen], INTERVAL_90 * uncertainty[chosen]),
-            _mean(2 * INTERVAL_90 * uncertainty[chosen]),
+            100 * coverage(pressure[chosen], test.pressure[chosen], Z90 * uncertainty[chosen]),
+            _mean(2 * Z90 * uncertainty[chosen]),
         ]
         for name, chosen in periods.items()
     ]
