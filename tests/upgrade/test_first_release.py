@@ -1,0 +1,87 @@
+"""What 0.1.0 stored still opens. `write_site.py` tells the story of this site."""
+
+import hashlib
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from opsd.formats.netcdf import from_bytes
+from opsd.times import HOUR
+from tests.daemon.rig import NOON
+from tests.daemon.test_stations import MARCH
+
+QUEUED, WITHDRAWN, REVISED, UNSENT = (NOON - age * HOUR for age in (3, 2, 1, 0))
+OWN_MODEL = "tropopause-04d27432daf6"
+
+
+@pytest.fixture
+def old(rig):
+    with tarfile.open(Path(__file__).with_name("site-0.1.0.tar.xz")) as archive:
+        archive.extractall(rig.folder, filter="data")
+    # Here it has another path than the ledger knows, and would be a new file.
+    (rig.inbox / "A.csv").rename(rig.folder / "A.csv")
+    return rig
+
+
+def objects(rig):
+    return {key: rig.store.get(key) for key in rig.store.list("") if key.endswith((".nc", "withdrawn.json"))}
+
+
+def states(rig, pipeline):
+    return [slot["state"] for slot in rig.json("slots", pipeline, "--from", QUEUED)]
+
+
+def test_reports_read_it_before_the_daemon_has_started(old):
+    status = old.json("status")
+    assert (status["store"]["unsent"], status["pipelines"]["profiles"]["paused"]["reason"]) == (
+        2,
+        "calibration",
+    )
+    assert states(old, "tropopause") == ["published", "withdrawn", "published", "publishing"]
+    assert old.explain(REVISED)["stale"] is None
+
+
+def test_the_first_run_finishes_what_was_under_way_and_touches_nothing_else(old):
+    before = objects(old)
+    staged = {blob.name for blob in (old.folder / "state" / "blobs").iterdir()}
+    published = {event["key"][-17:-3] for event in old.run().events("product_published")}
+    assert published == {"20250115T0900Z", "20250115T1200Z"}
+    assert hashlib.sha256(old.store.get(old.latest()["key"])).hexdigest() in staged
+    assert set(before.values()) <= set(objects(old).values())
+    assert old.revisions() == {"20250115T0900Z": 2, "20250115T1100Z": 2, "20250115T1200Z": 1}
+    assert (old.revisions("profiles"), old.revisions("stations")) == ({"20250115T1100Z": 1}, {"202403": 2})
+    assert [request["state"] for request in old.json("requests")] == ["done"]
+    assert states(old, "tropopause") == ["published", "withdrawn", "published", "published"]
+    assert states(old, "profiles")[-2:] == ["published", "held"]
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "station", "slot", "variable"),
+    [
+        ("tropopause", "", REVISED, "tropopause_pressure"),
+        ("profiles", "", REVISED, "air_temperature"),
+        ("stations", "A", MARCH, "Ta"),
+    ],
+)
+def test_its_scenes_and_models_give_its_values_again(old, pipeline, station, slot, variable):
+    before = old.product(slot, pipeline, station)
+    old.opsd("resume", pipeline)
+    old.reprocess(
+        "--only", "all", "--model", before.model, "--wait", pipeline=pipeline, start=slot, end=slot + HOUR
+    )
+    after = old.product(slot, pipeline, station)
+    assert after.revision == before.revision + 1
+    # Another processor may round the last packed digit the other way.
+    np.testing.assert_allclose(after[variable].squeeze(), before[variable], atol=0.05)
+
+
+def test_its_store_alone_makes_a_ledger(old):
+    old.path.write_text(old.path.read_text().replace('"state"', '"new"'))
+    old.opsd("ledger", "rebuild", "--take-over")
+    assert states(old, "tropopause")[:3] == ["published", "withdrawn", "published"]
+    assert OWN_MODEL in [model["id"] for model in old.json("models", "list") if model["state"] == "active"]
+    for key, data in objects(old).items():
+        assert from_bytes(data).variables if key.endswith(".nc") else json.loads(data)["reason"] == "striping"
