@@ -1,13 +1,128 @@
-"""Which of an hour's files of one kind goes into its scene. No array library may be imported from here."""
+"""The two ways in which a pipeline takes in files: as granules, or as tables that grow."""
 
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self
 
-from opsd.contract.pipeline import Granule
+from opsd.contract.serving import S, S_contra
+from opsd.series import UNDATED
 from opsd.storage.sources import Entry
+
+if TYPE_CHECKING:
+    from xarray import Dataset
 
 # A correction that masks a few bad pixels is not poorer input.
 COVERAGE_SLACK = 0.02
+
+
+@dataclass(frozen=True)
+class Granule:
+    """What a satellite file's name says about it."""
+
+    kind: str
+    # The same for every delivery of one file, whatever its prefix or letter case.
+    identity: str
+    start: datetime
+    slot: datetime
+    # Among one kind's files for a slot the lowest rank wins, then the earlier source.
+    rank: float = 0
+    # A fallback is used only once the slot's deadline has passed.
+    fallback: bool = False
+
+
+@dataclass(frozen=True)
+class InputSet:
+    """Kinds of file that make a scene together. Until its deadline a slot waits for all of them."""
+
+    kinds: tuple[str, ...]
+    required: tuple[str, ...]
+
+    def lacking(self, present: Collection[str], needs_all: bool) -> list[str]:
+        return [kind for kind in (self.kinds if needs_all else self.required) if kind not in present]
+
+
+class GranuleReader(Protocol[S_contra]):
+    """`prepare.py` of a pipeline that takes granules."""
+
+    def read_input(self, path: Path, granule: Granule, settings: S_contra) -> "Dataset":
+        """Put one file on the product's grid, or raise BadInputError or NotReadyError.
+
+        The attributes hold `coverage` (the valid share of the grid), and `opsd_simulated` and
+        `license` where the file has them. The values are the input's digest.
+        """
+
+    def assemble(
+        self, parts: Mapping[str, "Dataset"], previous: "Dataset | None", slot: datetime, settings: S_contra
+    ) -> "Dataset":
+        """Make a scene of what `read_input` gave, by kind. Other kinds stay as in `previous`.
+
+        The parts and `previous` are all of one InputSet.
+        """
+
+
+@dataclass(frozen=True)
+class Granules(Generic[S]):
+    """Each file's name gives its slot, and the best file of each kind goes into that slot's scene."""
+
+    grows: ClassVar[bool] = False
+
+    # From a file's name. None for another product, or a scan that serves no slot.
+    identify: Callable[[str, S], Granule | None]
+    # The alternatives, best first. They share no kind, and a scene holds one of them only.
+    input_sets: Callable[[S], Sequence[InputSet]]
+    reader: Callable[[], GranuleReader[S]]
+
+    def slot_of(self, name: str, settings: S) -> datetime | None:
+        granule = self.identify(name, settings)
+        return granule.slot if granule else None
+
+    def choose(self, present: Collection[str], settings: S, needs_all: bool = False) -> InputSet:
+        """The best set that lacks nothing or, if there is none, the one that has the most."""
+        sets = self.input_sets(settings)
+        fullest = max(sets, key=lambda one: sum(kind in present for kind in one.kinds))
+        return next((one for one in sets if not one.lacking(present, needs_all)), fullest)
+
+
+@dataclass(frozen=True)
+class Ingested:
+    """What reading one table changed."""
+
+    # The changed scenes only, by label.
+    scenes: dict[str, "Dataset"]
+    # JSON that the next ingest of this file gets back, so that it reads only what is new.
+    cursor: dict[str, Any]
+    # The slots whose product may have changed, margins included.
+    months: frozenset[datetime]
+    newest_observation: datetime | None = None
+    notes: tuple[str, ...] = ()
+
+
+class TableReader(Protocol[S_contra]):
+    """`prepare.py` of a pipeline that takes tables. `scenes` is the series' archive, loaded on access."""
+
+    def ingest(
+        self,
+        path: Path,
+        origin: str,
+        cursor: Mapping[str, Any],
+        scenes: Mapping[str, "Dataset"],
+        settings: S_contra,
+    ) -> Ingested:
+        """Read a new, grown or rewritten file, or raise BadInputError. `origin` names it for good."""
+
+
+@dataclass(frozen=True)
+class Tables(Generic[S]):
+    """Files grow, and hold rows of any time. Their scenes are the only copy of those rows that lasts."""
+
+    grows: ClassVar[bool] = True
+
+    reader: Callable[[], TableReader[S]]
+
+    def slot_of(self, name: str, settings: S) -> datetime:
+        return UNDATED
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,51 @@
-"""What the daemon's parent knows about a pipeline. No array library may be imported from here."""
+"""A pipeline's declaration: all that shared code knows about it.
 
-from collections.abc import Callable
+The daemon's parent imports every declaration, so none may import an array library. Its modules are
+named by functions that import them, which lets mypy compare each module with its protocol.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
+from datetime import timedelta
+from typing import TYPE_CHECKING, Generic
+
+from opsd.contract.intake import Granules, Tables
+from opsd.contract.scenes import Scenes
+from opsd.contract.serving import Plotting, S, Serving
+from opsd.contract.training import Evaluation, References, Training
+from opsd.registry.bundle import Bundle
+from opsd.series import Calendar, Series, SlotId
+from opsd.settings.base import PipelineSettings
+
+if TYPE_CHECKING:
+    from xarray import Dataset
 
 
 @dataclass(frozen=True)
-class Granule:
-    """What a satellite file's name says about it."""
+class Need:
+    """The scenes of a series that overlap a slot, once the slot is widened by these two."""
 
-    kind: str
-    # The same for every delivery of one file, whatever its prefix or letter case.
-    identity: str
-    start: datetime
-    slot: datetime
-    # Among one kind's files for a slot the lowest rank wins, then the earlier source.
-    rank: float = 0
-    # A fallback is used only once the slot's deadline has passed.
-    fallback: bool = False
+    series: Series
+    before: timedelta = timedelta(0)
+    after: timedelta = timedelta(0)
 
 
-@dataclass(frozen=True)
-class Spec:
+@dataclass(frozen=True, kw_only=True)
+class Pipeline(Generic[S]):
     name: str
+    settings: type[S]
+    # Set where the configuration has a table for each station, which gives its name to the setting `name`.
+    station_of: Callable[[S], str] | None = None
+    calendar: Calendar
+    intake: Granules[S] | Tables[S]
+
+    # What a slot reads besides its own scene, given all the configured series. A slot does not wait for
+    # these scenes; it is made again when one of them comes or changes.
+    needs: Callable[[Series, Mapping[Series, PipelineSettings]], Iterable[Need]] = lambda series, others: ()
+    # From those scenes to the one that `infer` and training get; None if the slot has nothing to publish.
+    # Its values enter the product's fingerprint. Without this function it is the slot's own scene.
+    compose: Callable[[SlotId, Scenes, S], "Dataset | None"] | None = None
+
     # Raise these when the same input would give another scene, or the same scene another product.
     prepare_version: int
     algorithm_version: int
@@ -32,11 +54,31 @@ class Spec:
     product_settings: frozenset[str]
     # False where a useful product can be made without a model.
     needs_model: bool
+    # Whether the settings let a bundle serve at all. Its validity for each scene is checked besides.
+    accepts: Callable[[Bundle, S], bool] = lambda bundle, settings: True
+    # Whether a superseded product is copied to `revisions/`.
+    keeps_revisions: bool = True
 
+    serving: Callable[[], Serving[S]]
+    plotting: Callable[[], Plotting]
+    # Without references, a scene's own measurements are its reference.
+    references: Callable[[], References[S]] | None = None
+    training: Callable[[], Training]
+    evaluation: Callable[[], Evaluation[S]]
 
-@dataclass(frozen=True)
-class HourlySpec(Spec):
-    kinds: tuple[str, ...]
-    required: tuple[str, ...]
-    # File name and settings to granule; None for another product, or a scan that serves no hour.
-    identify: Callable[[str, Any], Granule | None]
+    def __post_init__(self) -> None:
+        if unknown := (self.scene_settings | self.product_settings) - self.settings.model_fields.keys():
+            raise TypeError(f"{self.settings.__name__} has no setting {', '.join(sorted(unknown))}")
+
+    @property
+    def has_stations(self) -> bool:
+        return self.station_of is not None
+
+    def series(self, settings: S) -> Series:
+        return Series(self.name, self.station_of(settings) if self.station_of else "")
+
+    def usable(self, bundles: Iterable[Bundle], settings: S) -> list[Bundle]:
+        """Those that may serve some scene of the series with these settings, in their order."""
+        station = self.series(settings).station
+        ours = (bundle for bundle in bundles if bundle.manifest.validity.station in (None, station))
+        return [bundle for bundle in ours if self.accepts(bundle, settings)]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from pydantic import ValidationError
 
+from opsd.contract.serving import S_contra
 from opsd.errors import UsageError
 from opsd.settings.base import Section
 
@@ -95,19 +96,23 @@ class Report:
     figures: Mapping[str, "Figure"]
 
 
-class References(Protocol):
-    """`references.py`. Stations have none: a month's scene is its own reference."""
+class References(Protocol[S_contra]):
+    """`training/references.py`."""
 
     def match(
-        self, files: Sequence[Path], slots: Iterable[datetime], settings: Any
+        self, files: Sequence[Path], slots: Iterable[datetime], settings: S_contra
     ) -> dict[datetime, Callable[[], "Dataset"]]:
         """A loader of the reference on the product's grid, for each slot that the files cover."""
 
 
-class Train(Protocol):
-    """`train.py`."""
+class Training(Protocol):
+    """`training/train.py`."""
 
     MIN_SAMPLES: int
+
+    @property
+    def Options(self) -> type[Section]:
+        """What `--set` may change."""
 
     def split(self, samples: Sequence[Sample]) -> Split:
         """Divide by time alone, without loading anything."""
@@ -118,13 +123,13 @@ class Train(Protocol):
         """Write the weights into the flat folder `out`. The same samples and seed give the same bytes."""
 
 
-class Evaluate(Protocol):
-    """`evaluate.py`. Predictions go through `infer.infer`, so they are the daemon's."""
+class Evaluation(Protocol[S_contra]):
+    """`evaluation/evaluate.py`. Predictions go through `infer.infer`, so they are the daemon's."""
 
     BASELINE: str
 
     def compare(
-        self, sample: Sample, model: Any, settings: Any, product: "Dataset | None" = None
+        self, sample: Sample, model: Any, settings: S_contra, product: "Dataset | None" = None
     ) -> dict[str, Comparison]:
         """Set a model, or the `product` that it published, beside baseline and reference, by variable.
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Literal
 
 from opsd.contract.intake import Offer
-from opsd.contract.pipeline import HourlySpec
+from opsd.contract.spec import HourlySpec
 from opsd.daemon.instance import Instance, Series, name_of
 from opsd.daemon.loop.polling import Feed, feeds_of
 from opsd.daemon.publish import objects

@@ -12,7 +12,7 @@ import xarray as xr
 
 from opsd.config import Config
 from opsd.contract.intake import Offer
-from opsd.contract.pipeline import HourlySpec
+from opsd.contract.spec import HourlySpec
 from opsd.errors import BadInputError, NotReadyError, OpsdError
 from opsd.pipelines import Pipeline
 from opsd.processing import steps

@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from opsd.contract.pipeline import Spec
+from opsd.contract.spec import Spec
 from opsd.registry.bundle import Traits
 from opsd.settings.base import PipelineSettings
 

@@ -1,7 +1,7 @@
 """What the settings of every pipeline share."""
 
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
@@ -66,7 +66,24 @@ class PipelineSettings(Section):
     sources: tuple[Location, ...] = ()
     references: tuple[Location, ...] = ()
 
+    def in_season(self, slot: datetime) -> bool:
+        return True
+
+    def deadline(self, slot: datetime) -> datetime | None:
+        """When a slot stops waiting for its files; None if it never waits."""
+        return None
+
 
 class HourlySettings(PipelineSettings):
     deadline_minutes: float = Field(default=30, gt=0)
     months: tuple[Month, ...] = tuple(range(1, 13))
+
+    def in_season(self, slot: datetime) -> bool:
+        return slot.month in self.months
+
+    def deadline(self, slot: datetime) -> datetime:
+        return self.scan_time(slot) + timedelta(minutes=self.deadline_minutes)
+
+    def scan_time(self, slot: datetime) -> datetime:
+        """When the scan that an hour asks for starts."""
+        return slot

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
-from opsd.contract.pipeline import HourlySpec
+from opsd.contract.spec import HourlySpec
 from opsd.contract.training import Sample, Split, TrainingJob
 from opsd.errors import OpsdError
 from opsd.pipelines import Pipeline

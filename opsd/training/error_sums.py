@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opsd.contract.pipeline import HourlySpec
+from opsd.contract.spec import HourlySpec
 from opsd.contract.training import Comparison, Sample, TrainingJob
 from opsd.learning.scores import scores
 from opsd.pipelines import Pipeline

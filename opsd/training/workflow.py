@@ -48,7 +48,7 @@ def locked_work_dir(state_dir: Path, name: str, owner: str) -> Iterator[Path]:
 
 
 def check_options(pipeline: Pipeline, options: Mapping[str, Any]) -> None:
-    parse_options(pipeline.train.Options, options)  # type: ignore[attr-defined]
+    parse_options(pipeline.train.Options, options)
 
 
 def train_candidate(

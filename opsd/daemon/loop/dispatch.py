@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import structlog
 
-from opsd.contract.pipeline import HourlySpec
+from opsd.contract.spec import HourlySpec
 from opsd.daemon.instance import Instance, Series
 from opsd.daemon.loop.planner import Wait, decide
 from opsd.daemon.worker.messages import Job, Task

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
-from opsd.contract.pipeline import HourlySpec, Spec
+from opsd.contract.spec import HourlySpec, Spec
 from opsd.ledger.inputs import Input, InputState
 from opsd.ledger.requests import Reprocess
 from opsd.ledger.slots import SceneRecord, Slot, State

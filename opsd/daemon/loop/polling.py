@@ -10,7 +10,7 @@ from typing import Any
 
 import structlog
 
-from opsd.contract.pipeline import HourlySpec
+from opsd.contract.spec import HourlySpec
 from opsd.daemon.instance import Instance, Post, Series, name_of
 from opsd.errors import OpsdError
 from opsd.ledger import counters, inputs, slots

@@ -15,7 +15,7 @@ from typing import Any, cast
 import xarray as xr
 
 from opsd.contract.intake import Offer
-from opsd.contract.pipeline import HourlySpec
+from opsd.contract.spec import HourlySpec
 from opsd.daemon.worker.messages import Job, Outcome, Result, Task, Verdict
 from opsd.errors import BadInputError, NotReadyError, OpsdError, Refusal, StoreError
 from opsd.formats.netcdf import from_bytes, to_bytes, values_digest

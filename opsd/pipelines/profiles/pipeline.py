@@ -1,10 +1,14 @@
-"""Which GK2A files make an hour."""
+"""The profiles pipeline as the daemon knows it, and which GK2A files make an hour."""
 
 import re
 from datetime import UTC, datetime
 
-from opsd.contract.pipeline import Granule, HourlySpec
+from opsd.contract.intake import Granule, GranuleReader, Granules, InputSet
+from opsd.contract.pipeline import Pipeline
+from opsd.contract.serving import Plotting, Serving
+from opsd.contract.training import Evaluation, References, Training
 from opsd.pipelines.profiles.settings import ProfileSettings
+from opsd.series import HOURLY
 
 CHANNELS = ("sw038", "wv063", "wv069", "wv073", "ir087", "ir096", "ir105", "ir112", "ir123", "ir133")
 CLOUD_MASK = "cld"
@@ -29,14 +33,59 @@ def identify(name: str, settings: ProfileSettings) -> Granule | None:
     return Granule(match["channel"] or match["product"], match["identity"], slot, slot)
 
 
-SPEC = HourlySpec(
+def input_sets(settings: ProfileSettings) -> list[InputSet]:
+    return [InputSet((*CHANNELS, CLOUD_MASK, PROFILES), required=(PROFILES,))]
+
+
+def _reader() -> GranuleReader[ProfileSettings]:
+    from opsd.pipelines.profiles import prepare
+
+    return prepare
+
+
+def _serving() -> Serving[ProfileSettings]:
+    from opsd.pipelines.profiles import infer
+
+    return infer
+
+
+def _plotting() -> Plotting:
+    from opsd.pipelines.profiles import plot
+
+    return plot
+
+
+def _references() -> References[ProfileSettings]:
+    from opsd.pipelines.profiles.training import references
+
+    return references
+
+
+def _training() -> Training:
+    from opsd.pipelines.profiles.training import train
+
+    return train
+
+
+def _evaluation() -> Evaluation[ProfileSettings]:
+    from opsd.pipelines.profiles.evaluation import evaluate
+
+    return evaluate
+
+
+PIPELINE = Pipeline(
     name="profiles",
+    settings=ProfileSettings,
+    calendar=HOURLY,
+    intake=Granules(identify, input_sets, _reader),
     prepare_version=1,
     algorithm_version=1,
     scene_settings=frozenset({"south", "north", "west", "east"}),
     product_settings=frozenset(),
     needs_model=False,
-    kinds=(*CHANNELS, CLOUD_MASK, PROFILES),
-    required=(PROFILES,),
-    identify=identify,
+    serving=_serving,
+    plotting=_plotting,
+    references=_references,
+    training=_training,
+    evaluation=_evaluation,
 )

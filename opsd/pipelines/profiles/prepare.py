@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from opsd.contract.pipeline import Granule
+from opsd.contract.intake import Granule
 from opsd.errors import BadInputError, Refusal
 from opsd.formats.netcdf import packed
 from opsd.imagers.ami import LONGITUDE, read_channel

@@ -1,6 +1,20 @@
-"""What the daemon's parent knows about the stations pipeline."""
+"""The stations pipeline as the daemon knows it."""
 
-from opsd.contract.pipeline import Spec
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from opsd.contract.intake import TableReader, Tables
+from opsd.contract.pipeline import Need, Pipeline
+from opsd.contract.scenes import Scenes
+from opsd.contract.serving import Plotting, Serving
+from opsd.contract.training import Evaluation, Training
+from opsd.pipelines.stations.settings import StationSettings
+from opsd.series import MONTHLY, Series, SlotId
+from opsd.settings.base import PipelineSettings
+from opsd.times import HOUR
+
+if TYPE_CHECKING:
+    from xarray import Dataset
 
 # A month's scene reaches this far into its neighbours. Whole days, and with any clock less than a February.
 MARGIN_HOURS = 648
@@ -12,11 +26,66 @@ _DERIVING = frozenset(
     | {"min_coverage", "exclude", "max_gap_hours", "license"}
 )
 
-SPEC = Spec(
+
+def _needs(series: Series, configured: Mapping[Series, PipelineSettings]) -> list[Need]:
+    # Scenes are cut by the logger's clock, which is less than a day from UTC.
+    reach = (MARGIN_HOURS + 24) * HOUR
+    return [Need(series, before=reach, after=reach)]
+
+
+def _compose(slot: SlotId, scenes: Scenes, settings: StationSettings) -> "Dataset | None":
+    from opsd.pipelines.stations import prepare
+
+    return prepare.month_scene(slot.slot, scenes.by_label(slot.series, MONTHLY), settings)
+
+
+def _reader() -> TableReader[StationSettings]:
+    from opsd.pipelines.stations import prepare
+
+    return prepare
+
+
+def _serving() -> Serving[StationSettings]:
+    from opsd.pipelines.stations import infer
+
+    return infer
+
+
+def _plotting() -> Plotting:
+    from opsd.pipelines.stations import plot
+
+    return plot
+
+
+def _training() -> Training:
+    from opsd.pipelines.stations.training import train
+
+    return train
+
+
+def _evaluation() -> Evaluation[StationSettings]:
+    from opsd.pipelines.stations.evaluation import evaluate
+
+    return evaluate
+
+
+PIPELINE = Pipeline(
     name="stations",
+    settings=StationSettings,
+    station_of=lambda settings: settings.name,
+    calendar=MONTHLY,
+    intake=Tables(_reader),
+    needs=_needs,
+    compose=_compose,
     prepare_version=1,
     algorithm_version=1,
     scene_settings=_READING,
     product_settings=_DERIVING,
     needs_model=False,
+    # The open month is revised every hour, and its observations are never replaced.
+    keeps_revisions=False,
+    serving=_serving,
+    plotting=_plotting,
+    training=_training,
+    evaluation=_evaluation,
 )

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from opsd.contract.serving import Ingested
+from opsd.contract.intake import Ingested
 from opsd.errors import BadInputError, Refusal
 from opsd.formats.tables.reader import Table, read_tables
 from opsd.pipelines.stations.ingest import quality

@@ -1,10 +1,14 @@
-"""Which AGRI file serves which hour."""
+"""The tropopause pipeline as the daemon knows it, and which AGRI file serves which hour."""
 
 import re
 from datetime import UTC, datetime, timedelta
 
-from opsd.contract.pipeline import Granule, HourlySpec
+from opsd.contract.intake import Granule, GranuleReader, Granules, InputSet
+from opsd.contract.pipeline import Pipeline
+from opsd.contract.serving import Plotting, Serving
+from opsd.contract.training import Evaluation, References, Training
 from opsd.pipelines.tropopause.settings import TropopauseSettings
+from opsd.series import HOURLY
 from opsd.times import HOUR, floor_hour
 
 KIND = "agri"
@@ -38,14 +42,59 @@ def identify(name: str, settings: TropopauseSettings) -> Granule | None:
     return Granule(KIND, match["identity"], start, slot, rank, fallback=abs(shifted - slot) >= ON_TIME)
 
 
-SPEC = HourlySpec(
+def input_sets(settings: TropopauseSettings) -> list[InputSet]:
+    return [InputSet((KIND,), required=(KIND,))]
+
+
+def _reader() -> GranuleReader[TropopauseSettings]:
+    from opsd.pipelines.tropopause import prepare
+
+    return prepare
+
+
+def _serving() -> Serving[TropopauseSettings]:
+    from opsd.pipelines.tropopause import infer
+
+    return infer
+
+
+def _plotting() -> Plotting:
+    from opsd.pipelines.tropopause import plot
+
+    return plot
+
+
+def _references() -> References[TropopauseSettings]:
+    from opsd.pipelines.tropopause.training import references
+
+    return references
+
+
+def _training() -> Training:
+    from opsd.pipelines.tropopause.training import train
+
+    return train
+
+
+def _evaluation() -> Evaluation[TropopauseSettings]:
+    from opsd.pipelines.tropopause.evaluation import evaluate
+
+    return evaluate
+
+
+PIPELINE = Pipeline(
     name="tropopause",
+    settings=TropopauseSettings,
+    calendar=HOURLY,
+    intake=Granules(identify, input_sets, _reader),
     prepare_version=1,
     algorithm_version=1,
     scene_settings=frozenset({"scan_minute", "tolerance_minutes", "min_coverage"}),
     product_settings=frozenset(),
     needs_model=True,
-    kinds=(KIND,),
-    required=(KIND,),
-    identify=identify,
+    serving=_serving,
+    plotting=_plotting,
+    references=_references,
+    training=_training,
+    evaluation=_evaluation,
 )

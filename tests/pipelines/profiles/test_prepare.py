@@ -4,7 +4,7 @@ import xarray as xr
 
 from opsd.formats.netcdf import from_bytes, to_bytes, values_digest
 from opsd.pipelines import Pipeline
-from opsd.pipelines.profiles.pipeline import CHANNELS, SPEC, identify
+from opsd.pipelines.profiles.pipeline import CHANNELS, identify, input_sets
 from opsd.pipelines.profiles.prepare import assemble
 from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.processing.batch import prepare_files
@@ -17,7 +17,7 @@ NAME = "gk2a_ami_le1b_ir105_fd020ge_202501150600.nc"
 @pytest.fixture(scope="module")
 def parts(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hour")
-    return {kind: read(write(kind, folder)) for kind in SPEC.kinds}
+    return {kind: read(write(kind, folder)) for kind in input_sets(BOX)[0].kinds}
 
 
 @pytest.mark.parametrize(
