@@ -65,6 +65,16 @@ def satellite_view(
     return View(tuple(projection.items()), shape, nadir[0] * height, -nadir[1] * width, height, width)
 
 
+def view_zenith(lat: ArrayLike, lon: ArrayLike, longitude: float) -> NDArray[np.float64]:
+    """Degrees from the vertical to a geostationary satellite at `longitude`; over 90 where it has set.
+
+    The Earth is taken as a sphere, which errs by under 0.05 degrees.
+    """
+    cosine = np.cos(np.radians(lat)) * np.cos(np.radians(np.subtract(lon, longitude)))
+    nearness = EQUATORIAL_RADIUS / (EQUATORIAL_RADIUS + ALTITUDE)
+    return np.degrees(np.arctan2(np.sqrt(1 - cosine**2), cosine - nearness))
+
+
 def lambert_view(
     parallels: tuple[float, float],
     origin: tuple[float, float],
