@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from opsd.formats.ami import CALIBRATIONS
+from opsd.imagers.ami import CALIBRATIONS
 from scripts.pretraining.optics import Array, Optics
 
 _WAVENUMBERS = np.arange(650, 1950, 0.25)
