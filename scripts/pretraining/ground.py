@@ -29,7 +29,9 @@ class Ground:
     emissivity: Array
 
 
-def draw_ground(belt: xr.Dataset, wavenumbers: Array, secant: Array, chance: Chance, plateaus: bool) -> Ground:
+def draw_ground(
+    belt: xr.Dataset, wavenumbers: Array, secant: Array, chance: Chance, plateaus: bool
+) -> Ground:
     """Tibet is a few dozen columns of a state, so `plateaus` puts high ground under other weather too."""
     own = belt["orog"].values.clip(min=0)
     relief = (1.3 * (chance.field(2, 5) - 0.4)).clip(0, 1) * (1 + 0.1 * chance.field()).clip(0.7, 1.1)

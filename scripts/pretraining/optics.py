@@ -114,7 +114,9 @@ def _liquid(tables: Path, wavelengths: Array) -> Array:
         # The first of the file's three blocks is for radii up to 12.5 um.
         table = np.loadtxt(tables / f"wc/wc.{quantity}", skiprows=4, max_rows=74)[::-1]
         wavelength, factor, power, constant = table.T
-        return np.array([np.interp(wavelengths, wavelength, factor * r**power + constant) for r in DROP_RADII])
+        return np.array(
+            [np.interp(wavelengths, wavelength, factor * r**power + constant) for r in DROP_RADII]
+        )
 
     extinction = power_law("ext") / 1000
     # Despite its name, this file holds the share that is absorbed.
@@ -125,7 +127,9 @@ def _dust(tables: Path, wavelengths: Array) -> Array:
     """As grains so small beside the wavelength that they only absorb."""
     wavelength, real, imaginary = np.loadtxt(tables / "aerosol/OPAC/refractive_indices/mitr00_refr.dat").T
     permittivity = np.interp(wavelengths, wavelength, real + 1j * np.abs(imaginary)) ** 2
-    absorption = 6 * np.pi / wavelengths * ((permittivity - 1) / (permittivity + 2)).imag / _DUST_GRAMS_PER_CM3
+    absorption = (
+        6 * np.pi / wavelengths * ((permittivity - 1) / (permittivity + 2)).imag / _DUST_GRAMS_PER_CM3
+    )
     return np.array([[absorption, np.zeros_like(absorption)]])
 
 

@@ -68,12 +68,16 @@ class Imagers:
 
         brightness = {}
         for satellite, responses in self.responses.items():
-            weights = np.array([response.band_weights(self.optics, random) for response in responses.values()])
+            weights = np.array(
+                [response.band_weights(self.optics, random) for response in responses.values()]
+            )
             one, other = parts @ weights.T.astype(np.float32)
             share = (straddle + _MISREGISTRATION * random.standard_normal(one.shape)).clip(0, 1)
             kelvin = brightness_temperatures(self.optics, share * one + (1 - share) * other, weights)
             brightness[satellite] = kelvin.T.reshape(-1, *chance.shape)
-        return Scene(lat, belt["time"].values[()], ground.elevation, zenith, belt["tropopause"].values, brightness)
+        return Scene(
+            lat, belt["time"].values[()], ground.elevation, zenith, belt["tropopause"].values, brightness
+        )
 
     def _levels(self, belt: xr.Dataset, ground: Ground, chance: Chance) -> dict[str, Array]:
         """Profiles (lat, lon, level) from 0.2 hPa to the ground, on which any lower levels are piled."""

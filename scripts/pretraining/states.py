@@ -14,7 +14,7 @@ STEP = 2.5
 LATITUDES = np.arange(12.5, 67.6, STEP)
 LONGITUDES = np.arange(0, 360, STEP)
 # The newest run is the only one with a finer grid and with GFS's present cloud scheme.
-NEWEST_RUN = 2022
+NEWEST_RUN = "2022-11-07"
 _NEWEST_FILE = "forecast/gfs.t00z.pgrb2.1p00.f024"
 _HALF_YEAR = np.timedelta64(4383, "h")
 _PROFILES = ("t", "r", "u", "v", "gh", "o3mr", "clwmr", "icmr", "snmr", "tcc")
@@ -33,13 +33,16 @@ _SINGLE_LEVEL = {
 
 
 def read_states(data: Path) -> list[xr.Dataset]:
-    """Every global state on its own grid. The attribute `run` is the year of its run."""
-    states = [xr.load_dataset(path).squeeze("time") for path in sorted(data.glob("reference/atmos/gfs_*.nc"))]
-    states.append(_read_grib(data / _NEWEST_FILE))
-    return [
-        state.reindex(level=LEVELS).sortby("lat").assign_attrs(run=int(state["time"].dt.year))
-        for state in states
-    ]
+    """Every global state on its own grid. The attribute `run` is the day on which its run began."""
+    paths = [*sorted(data.glob("reference/atmos/gfs_*.nc")), data / _NEWEST_FILE]
+    states = []
+    for path in paths:
+        is_netcdf = path.suffix == ".nc"
+        state = xr.load_dataset(path).squeeze("time") if is_netcdf else _read_grib(path)
+        lead = np.timedelta64(int(path.name.removesuffix(".nc")[-3:]), "h")
+        run = np.datetime_as_string(state["time"].values - lead, "D")
+        states.append(state.reindex(level=LEVELS).sortby("lat").assign_attrs(run=str(run)))
+    return states
 
 
 def hemispheres(state: xr.Dataset) -> list[xr.Dataset]:
@@ -71,7 +74,8 @@ def _read_grib(path: Path) -> xr.Dataset:
             if not (is_profile or (name, kind, level) in _SINGLE_LEVEL):
                 continue
             values = message["values"].reshape(message["Nj"], message["Ni"])
-            values = np.where(values == message["missingValue"], np.nan, values) if message["bitmapPresent"] else values
+            if message["bitmapPresent"]:
+                values[values == message["missingValue"]] = np.nan
             if is_profile:
                 profiles[name][level] = values.astype(np.float32)
             else:
