@@ -10,6 +10,7 @@ import pandas as pd
 from benchmarks.sites import Stopwatch, at_two_sizes
 from opsd.times import HOUR, floor_hour
 from tests.daemon.rig import TW3, Rig
+from tests.pipelines.profiles.stand_in import activate_stand_in
 
 
 @contextmanager
@@ -34,6 +35,8 @@ def time_files(timed, pipeline, size, paths, scale):
 
 def time_satellite(folder, scale, pipeline, count):
     rig = Rig(folder).configure(f'[{pipeline}]\nsources = ["in"]', workers=2, catch_up_hours=count * scale)
+    if pipeline == "profiles":
+        activate_stand_in(rig, box={})
     timed, size, end = Stopwatch(rig), f"{count} h", floor_hour(datetime.now(UTC)) + HOUR
     span = ("--from", end - count * scale * HOUR, "--to", end)
     timed(f"simulate {pipeline}, {size}", "simulate", pipeline, *span, "--out", rig.inbox, "--no-references")

@@ -23,6 +23,8 @@ from opsd.daemon.instance import Instance
 from opsd.ledger.requests import Reprocess
 from opsd.operations import client
 from opsd.times import HOUR
+from tests.daemon.rig import PROFILES, Rig
+from tests.pipelines.profiles.stand_in import activate_stand_in
 
 SETTINGS = """state_dir = "state"
 store = "store"
@@ -109,8 +111,8 @@ def _station(folder):
 def run():
     with tempfile.TemporaryDirectory() as name:
         tropopause, profiles, stations = folders = [Path(name, str(number)) for number in range(3)]
-        for folder in folders:
-            (folder / "in").mkdir(parents=True)
+        _, profiles_site, _ = map(Rig, folders)
+        activate_stand_in(profiles_site.configure(PROFILES), box={})
         yield from _satellite(tropopause, "tropopause", agri_disk)
         yield from _satellite(profiles, "profiles", write_hour)
         yield from _station(stations)

@@ -51,11 +51,12 @@ def test_the_demo_publishes_all_three_products_when_installed_from_a_git_url(tmp
         latest = json.loads((tmp_path / "demo/store" / pipeline / "latest.json").read_text())
         newest.append(tmp_path / "demo/store" / latest["key"])
         product = xr.load_dataset(newest[-1])
-        assert product.model.startswith(pipeline)
+        assert product.refinement == "none" if pipeline == "profiles" else product.model.startswith(pipeline)
         assert ("opsd_simulated" in product.attrs) == (pipeline != "stations")
         picture = tmp_path / "demo/pictures" / f"{pipeline}.png"
         assert str(picture) in said
         assert picture.read_bytes().startswith(b"\x89PNG")
+    assert "profiles are unrefined" in said
     check_cf(*newest)
     again = run(opsd, "run", "--once", folder=tmp_path, OPSD_CONFIG="demo/opsd.toml")
     assert "product_published" not in again.stderr

@@ -1,11 +1,12 @@
-"""The paper's Table 3 on simulated held-out days: the bundled LightGBM models, and a network beside them.
+"""The paper's Table 3 on simulated held-out days: small LightGBM models, and a network beside them.
 
     python -m benchmarks.accuracy.profiles FOLDER
 
-FOLDER takes the samples, the network's checkpoints and the whole report, as report.html and report.json.
+FOLDER takes the samples, both models and the whole report, as report.html and report.json.
 """
 
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +21,22 @@ from opsd.pipelines.profiles.columns import VARIABLES
 from opsd.pipelines.profiles.evaluation import evaluate
 from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.pipelines.profiles.training import train
-from opsd.registry.bundle import open_bundle
+from opsd.registry.bundle import Manifest, Validity, seal_bundle
 from opsd.simulate.scenes import samples
+from opsd.times import hours
 from opsd.training.report import Evaluation
-from scripts.build_profiles_model import BUNDLE, OPTIONS, SLOTS, show_progress
 
+# A step of 11 hours visits every hour of the day in every month.
+SLOTS = list(hours(datetime(2023, 1, 1, tzinfo=UTC), datetime(2024, 1, 1, tzinfo=UTC)))[::11]
+# Smaller than the scaled preset would choose, to train in minutes on one core.
+OPTIONS = {"points_per_hour": 600, "trees": 60, "num_leaves": 20, "learning_rate": 0.15, "threads": 1}
 # The rest break these down by level, season and so on.
 SHOWN = ("RMSE", "TPW and CAPE", "Bias and RMSE", "Change in RMSE")
+
+
+def show_progress(stage, done, total):
+    if done == total:
+        print(f"{stage}: {total} done", flush=True)
 
 
 def humidity_errors(sample, model):
@@ -43,8 +53,12 @@ def humidity_errors(sample, model):
 
 
 def main(folder):
-    split, bundle = train.split(samples("profiles", SLOTS)), open_bundle(BUNDLE)
+    split = train.split(samples("profiles", SLOTS))
     job = TrainingJob(ProfileSettings(), folder, options=OPTIONS, progress=show_progress)
+    fitted = train.fit(split.train, split.validation, folder / "bundle", job)
+    validity = Validity(simulated=True)
+    manifest = Manifest(pipeline="profiles", kind=fitted.kind, validity=validity, details=fitted.details)
+    bundle = seal_bundle(folder / "bundle", manifest)
     model = infer.load_model(bundle)
     report = evaluate.evaluate(split, model, job)
     Evaluation(bundle, "", split.test, report).write(folder / "report.html")

@@ -87,10 +87,13 @@ def _show(folder: Path, config: Config) -> None:
             picture = folder / "pictures" / f"{pipeline}.png"
             # The station's last month is cut short.
             slot = published[len(published) // 2 if station else -1]
-            write_atomically(picture, draw(archive.product(pipeline, station, slot)))
+            product = archive.product(pipeline, station, slot)
+            write_atomically(picture, draw(product))
             lines.append(
                 f"  {len(published)} products in {folder / 'store' / pipeline}, pictured in {picture}"
             )
+            if product.attrs.get("refinement") == "none":
+                lines.append("    These profiles are unrefined: a site trains that model on its own archive.")
     print(
         "The satellite products are from simulated input; the station's are from real data.", *lines, sep="\n"
     )

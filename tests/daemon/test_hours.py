@@ -14,6 +14,7 @@ from opsd.processing import steps
 from opsd.storage.store import open_store
 from opsd.times import HOUR
 from tests.daemon.rig import NOON, PROFILES, TROPOPAUSE, granules
+from tests.pipelines.profiles.stand_in import activate_stand_in
 from tests.servers import new_bucket
 
 KEY = "tropopause/2025/01/15/tropopause_20250115T1200Z.nc"
@@ -155,7 +156,7 @@ def test_hours_outside_the_months_are_out_of_season(rig):
 
 
 def test_profiles_wait_for_all_then_go_degraded_then_are_patched(rig):
-    rig.configure(PROFILES).deliver(pipeline="profiles", only="tqprof")
+    activate_stand_in(rig.configure(PROFILES)).deliver(pipeline="profiles", only="tqprof")
     rig.run()
     assert "waiting for sw038" in rig.explain(pipeline="profiles")["reason"]
     rig.now = NOON + 40 * MINUTE

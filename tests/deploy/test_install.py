@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -18,8 +19,9 @@ import pytest
 
 from opsd.config import load_config
 from opsd.times import HOUR, floor_hour
-from tests.daemon.rig import PROFILES
+from tests.daemon.rig import BOX, PROFILES
 from tests.deploy.installation import DAEMON, OPERATOR, ROOT, STRANGER, Installation, as_user
+from tests.pipelines.profiles.stand_in import stand_in
 from tests.servers import fetch, program, wait_until
 
 LAST_HOUR = floor_hour(datetime.now(UTC)) - HOUR
@@ -143,6 +145,9 @@ def test_a_user_with_no_home_can_load_the_compiled_kernels(site):
     site.use(DAEMON, "run", "--once")
     other = site.folder / "profiles.toml"
     other.write_text(f'state_dir = "{site.state}"\nlisten = "127.0.0.1:0"\n{PROFILES}')
+    bundle = stand_in(**BOX)
+    site.use(OPERATOR, "models", "import", shutil.copytree(bundle.path, site.folder / "bundle"))
+    site.use(OPERATOR, "models", "activate", bundle.id, "--override", "--config", other)
     assert re.search(r"^ok +model profiles-\w+ +loads", site.use(OPERATOR, "check", "--config", other), re.M)
 
 

@@ -6,6 +6,7 @@ from opsd.times import HOUR
 from tests.daemon.rig import NOON, PROFILES, TROPOPAUSE, TW3
 from tests.faults.rig import IS_LONG, workers_of
 from tests.faults.test_kills import append_rows
+from tests.pipelines.profiles.stand_in import activate_stand_in
 from tests.servers import fetch, wait_until
 
 DAYS, BATCH_HOURS = (30, 6) if IS_LONG else (3, 24)
@@ -35,7 +36,7 @@ def holdings(rig, daemon):
 
 def test_memory_open_files_and_scratch_space_are_flat_after_the_first_day(rig, bucket):
     rig.configure(TROPOPAUSE + PROFILES + TW3, store=bucket, catch_up_hours=24, poll_seconds=0.3)
-    rig.deliver(pipeline="profiles")
+    activate_stand_in(rig).deliver(pipeline="profiles")
     days = []
     with rig.daemon() as daemon:
         for step in range(24 * DAYS + 1):

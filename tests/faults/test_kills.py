@@ -16,6 +16,7 @@ import psutil
 from opsd.times import HOUR
 from tests.daemon.rig import NOON, PROFILES, TROPOPAUSE, TW3
 from tests.faults.rig import IS_LONG, ClockedRig, workers_of
+from tests.pipelines.profiles.stand_in import activate_stand_in
 from tests.servers import is_alive, new_bucket, wait_until
 
 HOURS, KILLS = (168, 200) if IS_LONG else (8, 6)
@@ -105,6 +106,7 @@ def assert_readers_see_whole_products(rig):
 def live_through(folder, endpoint, kills):
     rig = ClockedRig(folder)
     rig.configure(TROPOPAUSE + PROFILES + TW3, store=new_bucket(endpoint), catch_up_hours=48, workers=1)
+    activate_stand_in(rig)
     script, _ = arrivals()
     with ExitStack() as stack:
         killer = Killer(rig, stack)
