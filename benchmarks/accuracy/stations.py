@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from opsd.contract.training import TrainingJob
-from opsd.pipelines.stations.filling.calibration import Z90
+from opsd.learning.scores import Z90
 from opsd.pipelines.stations.filling.filler import load_filler
 from opsd.pipelines.stations.filling.record import Gap, Record, mean_diurnal_course, straight_line
 from opsd.pipelines.stations.training import train

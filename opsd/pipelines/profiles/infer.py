@@ -1,40 +1,24 @@
 """From a scene to the product: refined profiles, TPW and CAPE."""
 
-import zlib
-
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from safetensors import SafetensorError
 
-from opsd.errors import BadProductError, OpsdError
+from opsd.contract.product import check_limits, flags_where
+from opsd.errors import BadProductError
 from opsd.pipelines.profiles.columns import PRESSURE, SHAPE, VARIABLES, Columns, Floats, scene_columns
 from opsd.pipelines.profiles.consistency import reconcile
 from opsd.pipelines.profiles.model.refiner import Model, refined_levels
 from opsd.pipelines.profiles.pipeline import CHANNELS
-from opsd.pipelines.profiles.product import LIMITS, Flag, diagnostics, product_dataset
+from opsd.pipelines.profiles.product import SCHEMA, Flag, diagnostics, product_dataset
 from opsd.pipelines.profiles.settings import ProfileSettings
-from opsd.registry.bundle import BadBundleError, Bundle
+from opsd.registry.bundle import Bundle
 from opsd.science.thermodynamics import relative_humidity_from_mixing_ratio
 
 
 def load_model(bundle: Bundle) -> Model:
-    try:
+    with bundle.loading():
         return Model.load(bundle.path, bundle.manifest.kind, bundle.manifest.details)
-    except (
-        OpsdError,
-        OSError,
-        EOFError,
-        KeyError,
-        TypeError,
-        ValueError,
-        SafetensorError,
-        zlib.error,
-    ) as error:
-        cause = f"it lacks or does not know {error}" if isinstance(error, KeyError) else error
-        raise BadBundleError(
-            f"model {bundle.id} cannot serve profiles: {cause}; train or import another"
-        ) from None
 
 
 def infer(scene: xr.Dataset, model: Model | None, settings: ProfileSettings) -> xr.Dataset:
@@ -74,12 +58,7 @@ def validate(product: xr.Dataset) -> None:
     present = np.isfinite(temperature)
     if not present.any():
         raise BadProductError("no column has a profile; check that the profile files cover the grid")
-    for name, (low, high) in LIMITS.items():
-        values = product[name].values
-        if (wrong := (values < low) | (values > high)).any():
-            raise BadProductError(
-                f"{name} reaches {values[wrong][0]:g}, outside {low} to {high}; check the inputs"
-            )
+    check_limits(SCHEMA, product)
     pressure = PRESSURE[..., None]
     if (present & (pressure > product["surface_pressure"].values + 0.1)).any():
         raise BadProductError("a profile has values below the ground")
@@ -102,8 +81,7 @@ def _quality_flags(columns: Columns, model: Model | None) -> NDArray[np.int16]:
         conditions[Flag.UNREFINED] = ~served
         conditions[Flag.OUTSIDE_MODEL_DOMAIN] = ~model.envelope.contains(columns)
         conditions[Flag.DRIFT] = served & model.envelope.drifted(columns)
-    flags = sum(int(flag) * condition for flag, condition in conditions.items())
-    return np.where(has_profile, flags, int(Flag.NO_PROFILE)).astype(np.int16)
+    return np.where(has_profile, flags_where(conditions), int(Flag.NO_PROFILE)).astype(np.int16)
 
 
 def _has_gap(temperature: Floats, surface_pressure: Floats) -> NDArray[np.bool_]:

@@ -8,11 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from opsd.errors import UsageError
+from opsd.learning.maps import nearest_cell, shade
 from opsd.pipelines.profiles.infer import infer
 from opsd.pipelines.profiles.settings import ProfileSettings
-from opsd.science.grids import PRESSURE_LEVELS
-from opsd.science.terrain import terrain
+from opsd.science.grids import PRESSURE_LEVELS, Grid
 from opsd.science.thermodynamics import mixing_ratio_from_relative_humidity
 
 _MAPS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -21,7 +20,6 @@ _MAPS: dict[str, tuple[str, dict[str, Any]]] = {
     "ir105": ("Brightness temperature at 10.5 um (K)", {"cmap": "Greys", "vmin": 200, "vmax": 310}),
     "wv069": ("Brightness temperature at 6.9 um (K)", {"cmap": "BrBG_r", "vmin": 210, "vmax": 270}),
 }
-_COAST_STEP = 0.25
 
 
 def plot(dataset: xr.Dataset, point: tuple[float, float] | None = None) -> Figure:
@@ -32,19 +30,16 @@ def plot(dataset: xr.Dataset, point: tuple[float, float] | None = None) -> Figur
         fields = {name: dataset["brightness_temperature"].sel(channel=name) for name in ("ir105", "wv069")}
     else:
         fields = {name: product[name] for name in ("tpw", "cape")}
-    column = _column(product, point)
+    most_unstable = product["cape"].fillna(-1).argmax(("lat", "lon"))
+    column = nearest_cell(product, point) if point else product.isel(most_unstable)
 
     figure = Figure(figsize=(12, 9), layout="constrained")
     maps, sounding = figure.subfigures(2, 1, squeeze=False)[:, 0]
     for ax, (name, field) in zip(maps.subplots(1, 2), fields.items(), strict=True):
         title, style = _MAPS[name]
-        mesh = ax.pcolorfast(
-            _limits(field["lon"].values), _limits(field["lat"].values), field.values, **style
-        )
+        mesh = shade(ax, Grid.of(dataset), field.values, title, **style)
         maps.colorbar(mesh, ax=ax, shrink=0.8, extend="both" if is_scene else "max")
-        draw_coast(ax, field["lat"].values, field["lon"].values)
         ax.plot(column["lon"], column["lat"], "o", color="black", markerfacecolor="white", clip_on=False)
-        ax.set_title(title)
     _draw_sounding(sounding, column)
     what = "scene" if is_scene else f"refinement: {product.attrs['refinement']}"
     simulated = ", simulated" if "opsd_simulated" in dataset.attrs else ""
@@ -53,37 +48,11 @@ def plot(dataset: xr.Dataset, point: tuple[float, float] | None = None) -> Figur
     return figure
 
 
-def draw_coast(ax: Axes, lat: Any, lon: Any, margin: float = _COAST_STEP / 2) -> None:
-    """Frame a map round some positions. Grey shows where it has no data."""
-    (south, north), (west, east) = _limits(lat, margin), _limits(lon, margin)
-    ground = terrain(*(np.arange(a, b + _COAST_STEP, _COAST_STEP) for a, b in ((south, north), (west, east))))
-    land = ground["land_fraction"]
-    if land.min() < 0.5 < land.max():
-        ax.contour(land["lon"], land["lat"], land, [0.5], colors="0.15", linewidths=0.5)
-    ax.set(xlim=(west, east), ylim=(south, north), xlabel="Longitude (°E)", ylabel="Latitude (°N)")
-    ax.set(facecolor="0.85", aspect=1 / np.cos(np.radians((south + north) / 2)))
-
-
 def pressure_axis(ax: Axes) -> None:
     ticks = [1000, 850, 700, 500, 400, 300, 200, 100]
     ax.set(yscale="log", ylim=(1020, 100), ylabel="Pressure (hPa)")
     ax.set_yticks(ticks, map(str, ticks))
     ax.yaxis.set_minor_locator(NullLocator())
-
-
-def _limits(values: Any, margin: float = _COAST_STEP / 2) -> tuple[float, float]:
-    return float(values.min() - margin), float(values.max() + margin)
-
-
-def _column(product: xr.Dataset, point: tuple[float, float] | None) -> xr.Dataset:
-    if point is None:
-        return product.isel(product["cape"].fillna(-1).argmax(("lat", "lon")))
-    (south, north), (west, east) = _limits(product["lat"].values), _limits(product["lon"].values)
-    if not (south <= point[0] <= north and west <= point[1] <= east):
-        lat, lon = product["lat"].values, product["lon"].values
-        box = f"{lat[0]:g} to {lat[-1]:g} N, {lon[0]:g} to {lon[-1]:g} E"
-        raise UsageError(f"the point {point[0]:g} N {point[1]:g} E is off the grid; choose one within {box}")
-    return product.sel(lat=point[0], lon=point[1], method="nearest")
 
 
 def _draw_sounding(figure: Any, column: xr.Dataset) -> None:

@@ -193,7 +193,7 @@ def test_validation_refuses_what_is_not_physical(held_out_scene, name, change, m
 def test_a_bundle_that_does_not_fit_is_refused(bundles, tmp_path, kind, file, content, changes):
     folder, manifest = shutil.copytree(bundles[kind].path, tmp_path / "copy"), bundles[kind].manifest
     (folder / file).write_bytes(content)
-    with pytest.raises(BadBundleError, match="cannot serve profiles"):
+    with pytest.raises(BadBundleError, match="cannot be loaded"):
         load_model(seal_bundle(folder, manifest.model_copy(update={"details": manifest.details | changes})))
 
 

@@ -49,9 +49,10 @@ class KilledError(Exception):
     pass
 
 
-@pytest.mark.parametrize(("kind", "step"), [("lightgbm", 40), ("network", 11)])
+# The network takes seven steps an epoch, so its eleventh epoch ends with step 77.
+@pytest.mark.parametrize(("kind", "step", "kept"), [("lightgbm", 40, 40), ("network", 80, 77)])
 def test_a_killed_run_resumes_to_the_same_bytes_whatever_the_held_out_days_hold(
-    bundles, tmp_path, kind, step
+    bundles, tmp_path, kind, step, kept
 ):
     def kill(stage, done, total):
         if stage.startswith("fitting") and done == step:
@@ -68,7 +69,7 @@ def test_a_killed_run_resumes_to_the_same_bytes_whatever_the_held_out_days_hold(
     resumed = fit_bundle(
         tmp_path, seen, model=kind, progress=lambda *report: steps.append(report), map=by_value
     )
-    assert next(done for stage, done, _ in steps if stage.startswith("fitting")) == step + 1
+    assert next(done for stage, done, _ in steps if stage.startswith("fitting")) == kept + 1
     assert resumed.digest == bundles[kind].digest
 
 

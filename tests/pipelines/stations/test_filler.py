@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
-from opsd.pipelines.stations.filling.calibration import Z90, Calibration, Trials, kind_of
+from opsd.learning.scores import Z90
+from opsd.pipelines.stations.filling.calibration import Calibration, Trials, kind_of
 from opsd.pipelines.stations.filling.filler import WEIGHTS, Filler, load_filler
 from opsd.pipelines.stations.filling.kriging import krige
 from opsd.pipelines.stations.filling.record import (

@@ -8,10 +8,11 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy.stats import binned_statistic_2d
 
-from opsd.learning.scores import scores
+from opsd.learning.figures import draw_boxes, draw_scatter, panel_grid, signed_colours
+from opsd.learning.maps import draw_map
 from opsd.pipelines.profiles.columns import FEATURES, SHAPE, SURFACE_FEATURES
 from opsd.pipelines.profiles.evaluation.held_out import DERIVED, SYMBOLS, Trial
-from opsd.pipelines.profiles.plot import draw_coast, pressure_axis
+from opsd.pipelines.profiles.plot import pressure_axis
 from opsd.pipelines.profiles.training.matchups import MIN_CAPE
 from opsd.science.grids import PRESSURE_LEVELS
 
@@ -46,20 +47,8 @@ def figures(
         )
 
 
-def _panels(rows: int, columns: int, height: float, **shared: Any) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(11, height), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False, **shared)
-
-
-def _signed(*fields: Any) -> dict[str, Any]:
-    """A colour scale centred on zero that a few extremes do not stretch."""
-    sizes = np.abs(np.ma.masked_invalid(fields)).compressed()
-    limit = (np.quantile(sizes, 0.98) if sizes.size else 0) or 1
-    return {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
-
-
 def _vertical(trial: Trial) -> Figure:
-    figure, axes = _panels(2, 3, 7, sharey=True)
+    figure, axes = panel_grid(2, 3, 7, sharey=True)
     for result in trial.results:
         score = trial.score(result, axis=2)
         for row, name, values in zip(axes, ("bias", "RMSE"), (score.bias, score.rmse), strict=True):
@@ -76,13 +65,12 @@ def _vertical(trial: Trial) -> Figure:
 
 
 def _daily(trial: Trial) -> Figure:
-    figure, axes = _panels(1, 3, 3.5)
+    figure, axes = panel_grid(1, 3, 2.5, sharey=True)
     rmse = np.array(
         [[trial.score(name, day).rmse for _, day in trial.groups("day")] for name in trial.results]
     )
     for ax, symbol, values in zip(axes[0], SYMBOLS, rmse.transpose(2, 0, 1), strict=True):
-        ax.boxplot([row[np.isfinite(row)] for row in values], tick_labels=list(trial.results), whis=(0, 100))
-        ax.set_ylabel(f"{symbol} RMSE")
+        draw_boxes(ax, dict(zip(trial.results, values, strict=True)), f"{symbol} RMSE", whis=(0, 100))
     return figure
 
 
@@ -94,10 +82,10 @@ def _by_level(trial: Trial, key: str, labels: range) -> Figure:
         )
         fields[..., index] = before.bias, after.bias, after.rmse - before.rmse
     titles = ("bias, unrefined", f"bias, {trial.model}", "change in RMSE")
-    figure, axes = _panels(3, 3, 8.5, sharex=True, sharey=True)
+    figure, axes = panel_grid(3, 3, 8.5, sharex=True, sharey=True)
     for row, variable in np.ndindex(axes.shape):
         ax = axes[row, variable]
-        scale = _signed(fields[2, variable]) if row == 2 else _signed(*fields[:2, variable])
+        scale = signed_colours(fields[2, variable]) if row == 2 else signed_colours(*fields[:2, variable])
         figure.colorbar(ax.pcolormesh(labels, PRESSURE_LEVELS, fields[row, variable], **scale), ax=ax)
         ax.set(title=f"{SYMBOLS[variable]} {titles[row]}", xlabel=key.capitalize(), facecolor="0.85")
         pressure_axis(ax)
@@ -106,26 +94,11 @@ def _by_level(trial: Trial, key: str, labels: range) -> Figure:
 
 
 def _scatter(trial: Trial) -> Figure:
-    figure, axes = _panels(2, len(trial.results), 7, sharex="row", sharey="row")
+    figure, axes = panel_grid(2, len(trial.results), 7, sharex="row", sharey="row")
     for row, (key, (reference, results)) in zip(axes, trial.derived.items(), strict=True):
-        top = np.nanmax(np.r_[reference, 1])
         for ax, (name, values) in zip(row, results.items(), strict=True):
-            known, score = np.isfinite(reference + values), scores(values, reference)
-            ax.set(
-                xlabel=f"ERA5 {DERIVED[key]}", ylabel=f"Published {DERIVED[key]}", title=f"{name}: no columns"
-            )
-            if known.any():
-                ax.hexbin(
-                    reference[known],
-                    values[known],
-                    gridsize=60,
-                    bins="log",
-                    extent=(0, top) * 2,
-                    linewidths=0,
-                )
-                ax.axline((0, 0), slope=1, color="tab:red", linewidth=0.8)
-                digits = 0 if key == "cape" else 2
-                ax.set_title(f"{name}: bias {score.bias:+.{digits}f}, RMSE {score.rmse:.{digits}f}")
+            draw_scatter(ax, values, reference)
+            ax.set(title=name, xlabel=f"ERA5 {DERIVED[key]}", ylabel=f"Published {DERIVED[key]}")
     return figure
 
 
@@ -135,8 +108,12 @@ def _cell_edges(*axes: NDArray[Any]) -> list[NDArray[Any]]:
     return [np.arange(axis.min() - _NODE_STEP / 2, axis.max() + step, step) for axis in axes]
 
 
+def _span(degrees: NDArray[Any], margin: float = 0) -> tuple[float, float]:
+    return float(degrees.min() - margin), float(degrees.max() + margin)
+
+
 def _error_maps(trial: Trial) -> Figure:
-    figure, axes = _panels(2, 3, 5.6, sharex=True, sharey=True)
+    figure, axes = panel_grid(2, 3, 5.6, sharex=True, sharey=True)
     found = trial.matchups
     edges = _cell_edges(found.lat, found.lon)
     for row, (key, (reference, results)) in zip(axes, trial.derived.items(), strict=True):
@@ -148,16 +125,15 @@ def _error_maps(trial: Trial) -> Figure:
         change = np.sqrt(square_after) - np.sqrt(square_before)
         panels = {"bias, unrefined": before, f"bias, {trial.model}": after, "change in RMSE": change}
         for ax, (title, field) in zip(row, panels.items(), strict=True):
-            scale = _signed(change) if field is change else _signed(before, after)
+            scale = signed_colours(change) if field is change else signed_colours(before, after)
             figure.colorbar(ax.pcolormesh(edges[1], edges[0], field, **scale), ax=ax, shrink=0.8)
-            draw_coast(ax, found.lat, found.lon)
-            ax.set_title(f"{DERIVED[key]} {title}", fontsize="medium")
+            draw_map(ax, _span(edges[0]), _span(edges[1]), f"{DERIVED[key]} {title}")
             ax.label_outer()
     return figure
 
 
 def _stations(trial: Trial) -> Figure:
-    figure, axes = _panels(1, 3, 3.2, sharey=True)
+    figure, axes = panel_grid(1, 3, 3.2, sharey=True)
     found, level = trial.matchups, PRESSURE_LEVELS == _STATION_LEVEL
     stations = [where for _, where in trial.groups("station")]
     changes = [
@@ -166,17 +142,16 @@ def _stations(trial: Trial) -> Figure:
     first = [where.argmax() for where in stations]
     for ax, symbol, change in zip(axes[0], SYMBOLS, np.transpose(changes), strict=True):
         dots = ax.scatter(
-            found.lon[first], found.lat[first], c=change, edgecolors="0.2", zorder=3, **_signed(change)
+            found.lon[first], found.lat[first], c=change, edgecolors="0.2", zorder=3, **signed_colours(change)
         )
         figure.colorbar(dots, ax=ax, shrink=0.8)
-        draw_coast(ax, found.lat, found.lon, margin=1)
-        ax.set_title(f"{symbol}, {trial.model} minus unrefined", fontsize="medium")
+        draw_map(ax, _span(found.lat, 1), _span(found.lon, 1), f"{symbol}, {trial.model} minus unrefined")
         ax.label_outer()
     return figure
 
 
 def _shap(shap: NDArray[Any]) -> Figure:
-    figure, axes = _panels(1, 3, 5.5, sharey=True)
+    figure, axes = panel_grid(1, 3, 5.5, sharey=True)
     others = shap[..., FEATURES.index(SURFACE_FEATURES[0]) :]
     shares = 100 * others / others.sum(axis=-1, keepdims=True).clip(min=1e-30)
     for ax, symbol, values in zip(axes[0], SYMBOLS, shares, strict=True):

@@ -1,7 +1,6 @@
 """Training samples on disk, in chunks, so that memory does not grow with the archive."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from opsd.contract.training import Sample
 from opsd.pipelines.profiles.columns import SHAPE, SURFACE_FEATURES, Floats
 from opsd.pipelines.profiles.training.matchups import match
+from opsd.storage.atomic import replacing
 
 _CHUNK_COLUMNS = 32_000
 # A chunk has one row for each quantity, so that a level's share is read without the rest.
@@ -32,18 +32,18 @@ class Spool:
         seed: int,
         progress: Callable[[int, int], Any],
     ) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
         count = min(-(-len(samples) * points // _CHUNK_COLUMNS), len(samples))
         order = np.random.default_rng(seed).permutation(len(samples))
         self.chunks = [folder / f"{index}.npy" for index in range(count)]
         done = 0
         for path, hours in zip(self.chunks, np.array_split(order, count), strict=True):
             if not path.exists():
-                with finished(path) as partial, partial.open("wb") as stream:
+                with replacing(path) as partial, partial.open("wb") as stream:
                     np.save(stream, np.hstack([_rows(samples[hour], points, seed) for hour in hours]))
             done += len(hours)
             progress(done, len(samples))
-        self.size = sum(np.load(path, mmap_mode="r").shape[1] for path in self.chunks)
+        self.sizes = [np.load(path, mmap_mode="r").shape[1] for path in self.chunks]
+        self.size = sum(self.sizes)
 
     def ranges(self) -> Floats:
         """The lowest and highest value in each row; NaN where it has none."""
@@ -56,14 +56,6 @@ class Spool:
 
 def read_rows(chunk: Path, rows: Any) -> Floats:
     return np.asarray(np.load(chunk, mmap_mode="r")[np.asarray(rows)])
-
-
-@contextmanager
-def finished(path: Path) -> Iterator[Path]:
-    """A place to write that takes the name `path` only once it is whole."""
-    partial = path.with_name(f"partial-{path.name}")
-    yield partial
-    partial.replace(path)
 
 
 def _rows(sample: Sample, points: int, seed: int) -> Floats:

@@ -1,14 +1,17 @@
 """Fitting the whole-column network, one chunk of the spool at a time."""
 
 import math
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 from opsd.contract.training import TrainingJob
+from opsd.learning.torch_loop import Loop, Plan, as_module
 from opsd.pipelines.profiles.columns import Floats
 from opsd.pipelines.profiles.model.network import (
     OUTPUTS,
@@ -23,7 +26,6 @@ from opsd.pipelines.profiles.training.chunks import (
     RESIDUAL_ROWS,
     SURFACE_ROWS,
     Spool,
-    finished,
     read_rows,
 )
 from opsd.pipelines.profiles.training.matchups import Matchups
@@ -59,36 +61,35 @@ def fit(
 
     nodes = validation.take(~validation.is_sounding)
     check = examples(column_features(nodes), (nodes.reference - nodes.profiles).reshape(OUTPUTS, -1).T)
-    weights = _initial_weights(options.width, job.seed)
-    optimizer = torch.optim.AdamW(weights.values(), weight_decay=_WEIGHT_DECAY, fused=True)
-    checkpoint = folder / "checkpoint.safetensors"
-    losses, best = _restore(checkpoint, weights, optimizer)
 
-    for epoch in range(len(losses), epochs):
-        random = np.random.default_rng([job.seed, epoch])
-        shown = epoch * spool.size
+    def batches(random: np.random.Generator) -> Iterator[tuple[torch.Tensor, ...]]:
         for index in random.permutation(len(spool.chunks)):
-            inputs, residuals = (
-                read_rows(spool.chunks[index], r).T for r in (_INPUT_ROWS, RESIDUAL_ROWS.ravel())
-            )
+            inputs = read_rows(spool.chunks[index], _INPUT_ROWS).T
+            residuals = read_rows(spool.chunks[index], RESIDUAL_ROWS.ravel()).T
             order = random.permutation(len(inputs))
-            for batch in zip(
-                *(t.split(_BATCH) for t in examples(inputs[order], residuals[order])), strict=True
-            ):
-                optimizer.param_groups[0]["lr"] = _rate(shown / (epochs * spool.size))
-                optimizer.zero_grad()
-                _loss(weights, *batch).backward()
-                optimizer.step()
-                shown += len(batch[0])
-        with torch.no_grad():
-            losses.append(float(_loss(weights, *check)))
-        if losses[-1] == min(losses):
-            best = {name: tensor.detach().clone() for name, tensor in weights.items()}
-        _save(checkpoint, weights, optimizer, losses, best)
-        job.progress("fitting the network", epoch + 1, epochs)
+            tensors = examples(inputs[order], residuals[order])
+            yield from zip(*(tensor.split(_BATCH) for tensor in tensors), strict=True)
 
-    save_file(best | {name: torch.from_numpy(values) for name, values in scaling.items()}, out / WEIGHTS_FILE)
-    return {"width": options.width, "epochs": epochs, "best_epoch": int(np.argmin(losses)) + 1}
+    network = as_module(_initial_weights(options.width, job.seed))
+    weights: Tensors = dict(network.named_parameters())
+    plan = Plan(
+        epochs=epochs,
+        batches_per_epoch=sum(math.ceil(size / _BATCH) for size in spool.sizes),
+        rate=_PEAK_RATE,
+        weight_decay=_WEIGHT_DECAY,
+        seed=job.seed,
+    )
+    loop = Loop(network, plan)
+    loop.run(
+        batches,
+        lambda batch: _loss(weights, *batch),
+        lambda _: _loss(weights, *check).item(),
+        folder / "checkpoint.pt",
+        partial(job.progress, "fitting the network"),
+    )
+    tensors = network.state_dict() | {name: torch.from_numpy(values) for name, values in scaling.items()}
+    save_file(tensors, out / WEIGHTS_FILE)
+    return {"width": options.width, "epochs": epochs, "best_epoch": loop.best_epoch}
 
 
 def _moments(spool: Spool, rows: Any) -> tuple[Floats, Floats]:
@@ -114,37 +115,9 @@ def _initial_weights(width: int, seed: int) -> Tensors:
         spread = 0 if name in ("last", "skip") else inputs**-0.5
         weights[f"{name}.weight"] = spread * torch.randn(inputs, outputs, generator=generator)
         weights[f"{name}.bias"] = torch.zeros(outputs)
-    return {name: tensor.requires_grad_() for name, tensor in weights.items()}
-
-
-def _rate(progress: float) -> float:
-    """A short linear rise, then half a cosine."""
-    return _PEAK_RATE * min(0.1 + 20 * progress, (1 + math.cos(math.pi * progress)) / 2)
+    return weights
 
 
 def _loss(weights: Tensors, inputs: torch.Tensor, residuals: torch.Tensor) -> torch.Tensor:
     errors = (forward(weights, inputs) - residuals.nan_to_num()) * residuals.isfinite()
     return errors.square().sum() / max(errors.numel(), 1)
-
-
-def _save(
-    path: Path, weights: Tensors, optimizer: torch.optim.Optimizer, losses: list[float], best: Tensors
-) -> None:
-    state = {"losses": torch.tensor(losses, dtype=torch.float64)}
-    for name, tensor in weights.items():
-        parts = {"current": tensor.detach(), "best": best[name], **optimizer.state[tensor]}
-        state |= {f"{name}/{part}": value for part, value in parts.items()}
-    with finished(path) as partial:
-        save_file(state, partial)
-
-
-def _restore(path: Path, weights: Tensors, optimizer: torch.optim.Optimizer) -> tuple[list[float], Tensors]:
-    if not path.exists():
-        return [], {}
-    state = {name: tensor.clone() for name, tensor in load_file(path).items()}
-    for name, tensor in weights.items():
-        tensor.detach().copy_(state[f"{name}/current"])
-        optimizer.state[tensor] = {
-            part: state[f"{name}/{part}"] for part in ("step", "exp_avg", "exp_avg_sq")
-        }
-    return state["losses"].tolist(), {name: state[f"{name}/best"] for name in weights}

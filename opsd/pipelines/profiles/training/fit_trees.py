@@ -20,12 +20,12 @@ from opsd.pipelines.profiles.training.chunks import (
     RESIDUAL_ROWS,
     SURFACE_ROWS,
     Spool,
-    finished,
     read_rows,
 )
 from opsd.pipelines.profiles.training.matchups import Matchups
 from opsd.pipelines.profiles.training.options import Options
 from opsd.science.forest import Forest
+from opsd.storage.atomic import write_atomically
 
 # LightGBM's own default for the rows from which it finds the bins.
 _BINNING_ROWS = 200_000
@@ -69,8 +69,7 @@ def fit(
     for done, (model, text) in enumerate(zip(wanted, results, strict=True), len(models) - len(wanted) + 1):
         if len(text) >= _PACKED_FROM_BYTES:
             Forest.from_text(text).save(packed_path(folder, *model))
-        with finished(text_path(folder, *model)) as partial:
-            partial.write_bytes(gzip.compress(text.encode(), 6, mtime=0))
+        write_atomically(text_path(folder, *model), gzip.compress(text.encode(), 6, mtime=0))
         job.progress("fitting LightGBM models", done, len(models))
     for model in models:
         for path in filter(Path.exists, (text_path(folder, *model), packed_path(folder, *model))):

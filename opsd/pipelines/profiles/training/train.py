@@ -1,6 +1,5 @@
 """Training: split by day of the month, spool the samples, fit a corrector, and choose where it applies."""
 
-import hashlib
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsd.contract.training import Fitted, Sample, Split, TrainingJob
+from opsd.digests import fingerprint
 from opsd.errors import OpsdError
 from opsd.pipelines.profiles.columns import FEATURES, SHAPE, VARIABLES, Floats
 from opsd.pipelines.profiles.model.refiner import CORRECTORS, Envelope, refined_levels
@@ -21,12 +21,12 @@ from opsd.pipelines.profiles.training.chunks import (
     PROFILE_ROWS,
     SURFACE_ROWS,
     Spool,
-    finished,
 )
 from opsd.pipelines.profiles.training.matchups import Matchups, gather
 from opsd.pipelines.profiles.training.options import Options
 from opsd.pipelines.profiles.training.selection import choose_weights
 from opsd.science.grids import PRESSURE_LEVELS
+from opsd.storage.atomic import replacing
 
 __all__ = ["MIN_SAMPLES", "Options", "fit", "split"]
 
@@ -68,7 +68,7 @@ def fit(train: Sequence[Sample], validation: Sequence[Sample], out: Path, job: T
         )
     # Work left by a run on other hours, or with other options, is never picked up.
     drawn = [s.slot for s in train], [s.slot for s in validation], options.points_per_hour, job.seed
-    data = job.work_dir / _name("samples", drawn)
+    data = job.work_dir / f"samples-{fingerprint(drawn)}"
     spool = Spool(
         data, train, options.points_per_hour, job.seed, partial(job.progress, "drawing training samples")
     )
@@ -79,7 +79,8 @@ def fit(train: Sequence[Sample], validation: Sequence[Sample], out: Path, job: T
             "mask and a reference; add the files that are lacking"
         )
 
-    folder = data / _name(options.model, options.model_dump(exclude={"threads", "test_columns", "rival"}))
+    shaping = options.model_dump(exclude={"threads", "test_columns", "rival"})
+    folder = data / f"{options.model}-{fingerprint(shaping)}"
     for place in (folder, out):
         place.mkdir(parents=True, exist_ok=True)
     fitter = import_module(f"{__package__}.{_FITTERS[options.model]}")
@@ -106,10 +107,6 @@ def fit(train: Sequence[Sample], validation: Sequence[Sample], out: Path, job: T
     return Fitted(options.model, details, _description(options.model, details, weights, heard))
 
 
-def _name(prefix: str, content: Any) -> str:
-    return f"{prefix}-{hashlib.sha256(repr(content).encode()).hexdigest()[:12]}"
-
-
 def _validation_matchups(
     samples: Sequence[Sample], folder: Path, options: Options, job: TrainingJob
 ) -> Matchups:
@@ -118,8 +115,8 @@ def _validation_matchups(
         progress = partial(job.progress, "drawing validation samples")
         found = gather(samples, options.validation_columns, options.points_per_hour, job.seed, progress)
         arrays: dict[str, Any] = found.take(found.is_complete).arrays()
-        with finished(path) as unfinished:
-            np.savez(unfinished, **arrays)
+        with replacing(path) as unfinished, unfinished.open("wb") as stream:
+            np.savez(stream, **arrays)
     with np.load(path) as stored:
         return Matchups(**stored)
 

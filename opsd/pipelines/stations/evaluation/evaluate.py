@@ -9,9 +9,8 @@ import xarray as xr
 
 from opsd.contract.training import Comparison, Report, ReportTable, Sample, Split, TrainingJob
 from opsd.errors import OpsdError
-from opsd.learning.scores import Scores, coverage, scores
+from opsd.learning.scores import Z90, Scores, coverage, scores
 from opsd.pipelines.stations.evaluation.hidden_gaps import GAPS, hidden_hours
-from opsd.pipelines.stations.filling.calibration import Z90
 from opsd.pipelines.stations.training.history import histories
 from opsd.pipelines.stations.training.options import Options
 from opsd.pipelines.stations.variables import TARGETS, VARIABLES

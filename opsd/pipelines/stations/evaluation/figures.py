@@ -1,6 +1,6 @@
 """The figures of the stations report."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,22 +8,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from opsd.learning.scores import scores
+from opsd.learning.figures import draw_bars, draw_boxes, draw_scatter, panels
+from opsd.learning.scores import Z90
 from opsd.pipelines.stations.evaluation.hidden_gaps import GAPS
-from opsd.pipelines.stations.filling.calibration import Z90
 from opsd.pipelines.stations.variables import VARIABLES
 
 if TYPE_CHECKING:
     from opsd.pipelines.stations.paper.fit_cascade import Selection
-
-
-def _panels(figure: Figure, names: Sequence[str]) -> Iterator[tuple[Axes, str]]:
-    """A titled panel for each variable."""
-    columns = min(len(names), 3)
-    rows = -(-len(names) // columns)
-    figure.set_size_inches(10.5, 3.2 * rows)
-    for k, name in enumerate(names, 1):
-        yield figure.add_subplot(rows, columns, k, title=f"{name} ({VARIABLES[name].units})"), name
 
 
 def _alone(hours: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -31,12 +22,7 @@ def _alone(hours: pd.DataFrame, name: str) -> pd.DataFrame:
 
 
 def _scatter(axes: Axes, hours: pd.DataFrame) -> None:
-    truth, value = (hours[column].to_numpy(float) for column in ("truth", "value"))
-    axes.plot(truth, value, ".", markersize=2, alpha=0.4)
-    axes.axline((truth.mean(), truth.mean()), slope=1, color="black", linewidth=0.8)
-    score = scores(value, truth)
-    text = f"RMSE {score.rmse:.3g}\nMAE {score.mae:.3g}\nR² {score.r2:.3f}"
-    axes.text(0.04, 0.96, text, transform=axes.transAxes, va="top")
+    draw_scatter(axes, hours["value"].to_numpy(float), hours["truth"].to_numpy(float))
     axes.set(xlabel="Measured", ylabel="Filled")
 
 
@@ -51,12 +37,9 @@ def _error_by_length(axes: Axes, results: Mapping[str, pd.DataFrame]) -> None:
 
 
 def _boxes(axes: Axes, results: Mapping[str, pd.DataFrame]) -> None:
-    errors = [(hours["value"] - hours["truth"]).to_numpy(float) for hours in results.values()]
-    axes.boxplot(errors, orientation="horizontal", whis=(5, 95), showfliers=False)
-    axes.set_yticks(range(1, len(results) + 1), list(results), fontsize=8)
+    errors = {model: (hours["value"] - hours["truth"]).to_numpy(float) for model, hours in results.items()}
+    draw_boxes(axes, errors, "Filled minus measured", whis=(5, 95), showfliers=False)
     axes.axvline(0, color="grey", linewidth=0.8)
-    axes.invert_yaxis()
-    axes.set(xlabel="Filled minus measured")
 
 
 def _longest_gap(axes: Axes, hours: pd.DataFrame) -> None:
@@ -71,8 +54,7 @@ def _longest_gap(axes: Axes, hours: pd.DataFrame) -> None:
 
 
 def _importance(axes: Axes, selection: "Selection") -> None:
-    axes.barh(list(selection.importance)[::-1], list(selection.importance.values())[::-1])
-    axes.set(xlabel="Rise in OOB RMSE when shuffled")
+    draw_bars(axes, selection.importance, "Rise in OOB RMSE when shuffled")
 
 
 def _selection(axes: Axes, selection: "Selection") -> None:
@@ -99,8 +81,10 @@ def figures(
     drawn = {}
     for caption, draw, by_name in plans:
         if by_name:
-            figure = drawn[caption] = Figure(layout="constrained")
-            for axes, name in _panels(figure, list(by_name)):
+            figure, row = panels(len(by_name), 3.2)
+            drawn[caption] = figure
+            for axes, name in zip(row, by_name, strict=True):
+                axes.set_title(f"{name} ({VARIABLES[name].units})")
                 draw(axes, by_name[name])
             handles, labels = axes.get_legend_handles_labels()
             if labels:

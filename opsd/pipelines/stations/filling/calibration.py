@@ -5,11 +5,10 @@ from typing import Self
 
 import numpy as np
 
+from opsd.learning.scores import Z90
 from opsd.pipelines.stations.filling.record import Floats, Gap, Indices, Record
 from opsd.pipelines.stations.variables import TARGETS
 
-# A 90 % interval reaches this many sigmas either side.
-Z90 = 1.6449
 _LENGTH_LIMITS = (2, 12, 72)
 LENGTH_CLASSES = ("1-2 h", "3-12 h", "13-72 h", "longer", "open end")
 _SHAPE = (len(TARGETS), 2 * len(LENGTH_CLASSES))

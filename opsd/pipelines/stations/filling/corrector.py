@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from opsd.pipelines.stations.filling.calibration import Z90
+from opsd.learning.scores import Z90
 from opsd.pipelines.stations.filling.features import PROPOSALS, describe
 from opsd.pipelines.stations.filling.record import Floats, Gap, Record
 

@@ -7,7 +7,6 @@ from typing import Protocol
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from opsd.pipelines.stations.filling import corrector, features
@@ -22,7 +21,7 @@ from opsd.pipelines.stations.filling.record import (
     straight_line,
 )
 from opsd.pipelines.stations.variables import TARGETS, VARIABLES
-from opsd.registry.bundle import BadBundleError, Bundle
+from opsd.registry.bundle import Bundle
 
 WEIGHTS = "weights.safetensors"
 PAPER_KIND = "transformer-cnn"
@@ -96,7 +95,7 @@ def _gaps(record: Record, wanted: range, limit: int) -> Iterator[Gap]:
 def load_filler(bundle: Bundle) -> Filler:
     """Load a bundle whose files have been verified. Only the paper's kind imports torch."""
     kind, details = bundle.manifest.kind, bundle.manifest.details
-    try:
+    with bundle.loading():
         tensors = load_file(bundle.path / WEIGHTS)
         if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
             raise ValueError("its weights are not finite")
@@ -112,5 +111,3 @@ def load_filler(bundle: Bundle) -> Filler:
         else:
             raise ValueError(f"this release cannot serve that kind or version of filler ({kind})")
         return Filler(method, calibration, details["ranges"])
-    except (OSError, SafetensorError, LookupError, ValueError, RuntimeError) as error:
-        raise BadBundleError(f"model {bundle.id} cannot be loaded: {error}; train it again") from error

@@ -1,13 +1,13 @@
 """Train, apply, save and load the networks of a cascade."""
 
-from collections.abc import Mapping
-from copy import deepcopy
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
+from opsd.learning.torch_loop import Loop, Plan
 from opsd.pipelines.stations.filling.record import Floats
 from opsd.pipelines.stations.paper.cascade import (
     STRIDE_HOURS,
@@ -23,6 +23,7 @@ from opsd.pipelines.stations.training.options import Options
 _WINDOWS_PER_STEP = 32
 _RATE = 3e-3
 _CHECKS = 12
+_LEAST_STEPS_BETWEEN_CHECKS = 50
 
 
 @dataclass(frozen=True)
@@ -45,21 +46,22 @@ def train_network(name: str, options: Options, seed: int, training: Series, vali
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = build_network(name, drivers.shape[1], options.embedding)
-        optimiser = torch.optim.AdamW(network.parameters(), _RATE, weight_decay=0.05, fused=True)
-        best, least = network, np.inf
-        for step in range(1, options.steps + 1):
-            done = step / options.steps
-            optimiser.param_groups[0]["lr"] = _RATE * min(20 * done, 1.02 - done)
-            hours = starts[torch.randint(len(starts), (_WINDOWS_PER_STEP, 1))] + torch.arange(WINDOW_HOURS)
-            optimiser.zero_grad()
-            views_loss(network(drivers[hours]), target[hours]).backward()
-            optimiser.step()
-            if (options.steps - step) % max(options.steps // _CHECKS, 50) == 0:
-                candidate = deepcopy(network).eval()
-                error = np.nansum((SequenceModel(candidate)(validation.drivers) - validation.target) ** 2)
-                if error <= least:
-                    best, least = candidate, error
-    return SequenceModel(best)
+    checks = min(max(options.steps // _LEAST_STEPS_BETWEEN_CHECKS, 1), _CHECKS)
+    steps = round(options.steps / checks)
+
+    def windows(random: np.random.Generator) -> Iterator[torch.Tensor]:
+        for drawn in random.integers(len(starts), size=(steps, _WINDOWS_PER_STEP, 1)):
+            yield starts[drawn] + torch.arange(WINDOW_HOURS)
+
+    plan = Plan(
+        epochs=checks, batches_per_epoch=steps, rate=_RATE, weight_decay=0.05, schedule="linear", seed=seed
+    )
+    Loop(network, plan).run(
+        windows,
+        lambda hours: views_loss(network(drivers[hours]), target[hours]),
+        lambda candidate: np.nansum((SequenceModel(candidate)(validation.drivers) - validation.target) ** 2),
+    )
+    return SequenceModel(network)
 
 
 def cascade_tensors(cascade: Cascade) -> dict[str, Floats]:

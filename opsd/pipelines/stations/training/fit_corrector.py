@@ -1,7 +1,8 @@
 """Train the corrector on artificial gaps."""
 
-import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,16 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
 from opsd.contract.training import TrainingJob
+from opsd.digests import fingerprint
 from opsd.errors import OpsdError
+from opsd.learning.torch_loop import Loop, Plan, as_module
 from opsd.pipelines.stations.filling import corrector, features
 from opsd.pipelines.stations.filling.calibration import Calibration
 from opsd.pipelines.stations.filling.record import Floats, Record
 from opsd.pipelines.stations.training.artificial_gaps import Examples, exercises, join
 from opsd.pipelines.stations.training.history import History
 from opsd.pipelines.stations.training.options import Options
+from opsd.storage.atomic import replacing
 
 _GAPS_PER_BATCH = 2500
 _ROWS_PER_STEP = 512
@@ -38,9 +42,8 @@ def _make_batch(order: _Order) -> dict[str, NDArray]:
 
 def _batch_file(order: _Order, folder: Path) -> Path:
     record, eligible, *rest = order
-    place = repr((record.first_hour, record.latitude, record.longitude, features.VERSION, rest))
-    digest = hashlib.sha256(record.values.tobytes() + eligible.tobytes() + place.encode())
-    return folder / f"gaps-{digest.hexdigest()[:24]}.safetensors"
+    place = record.first_hour, record.latitude, record.longitude
+    return folder / f"gaps-{fingerprint(record.values, eligible, place, features.VERSION, rest)}.safetensors"
 
 
 def draw_examples(
@@ -60,8 +63,8 @@ def draw_examples(
     lacking = [k for k, file in enumerate(files) if not file.exists()]
     stage = "validation" if validating else "training"
     for k, batch in zip(lacking, job.map(_make_batch, [orders[k] for k in lacking]), strict=True):
-        save_file(batch, partial := files[k].with_suffix(".part"))
-        partial.replace(files[k])
+        with replacing(files[k]) as unfinished:
+            save_file(batch, unfinished)
         job.progress(f"making {stage} gaps", k + 1, len(orders))
     batches = [Examples(**batch) for batch in map(load_file, files) if batch]
     if not batches:
@@ -103,49 +106,41 @@ class _Tensors:
         excess = ((correction.detach() - self.needed[rows]).abs() + 0.01).log() - log_width
         return (self.weight[rows] * (error + torch.maximum(0.9 * excess, -0.1 * excess))).sum()
 
-    @torch.no_grad()
-    def mean_loss(self, weights: Weights) -> float:
-        tensors = {name: torch.from_numpy(values) for name, values in weights.items()}
-        total = sum(float(self.loss(tensors, rows)) for rows in torch.arange(len(self.needed)).split(4096))
+    def mean_loss(self, network: torch.nn.Module) -> float:
+        weights = dict(network.named_parameters())
+        total = sum(float(self.loss(weights, rows)) for rows in torch.arange(len(self.needed)).split(4096))
         return total / len(self.needed)
-
-
-def _descend(
-    start: Weights, lessons: _Tensors, epochs: int, pace: tuple[float, float], seed: int
-) -> Iterator[Weights]:
-    """The running mean of the weights after each epoch."""
-    weights = {name: torch.tensor(values, requires_grad=True) for name, values in start.items()}
-    mean = {name: torch.tensor(values) for name, values in start.items()}
-    steps = epochs * -(-len(lessons.needed) // _ROWS_PER_STEP)
-    rate, decay = pace
-    optimiser = torch.optim.AdamW(weights.values(), rate, weight_decay=decay, fused=True)
-    random, step = torch.Generator().manual_seed(seed), 0
-    for _ in range(epochs):
-        for rows in torch.randperm(len(lessons.needed), generator=random).split(_ROWS_PER_STEP):
-            step += 1
-            optimiser.param_groups[0]["lr"] = rate * min(20 * step / steps, 1.05 - step / steps)
-            optimiser.zero_grad()
-            (lessons.loss(weights, rows) / _ROWS_PER_STEP).backward()
-            torch.nn.utils.clip_grad_norm_(weights.values(), 1.0)
-            optimiser.step()
-            for name, values in weights.items():
-                mean[name].lerp_(values.detach(), min(1.0, 10 / steps))
-        yield {name: values.numpy().copy() for name, values in mean.items()}
 
 
 def fit_weights(
     start: Weights | None, training: Examples, validation: Examples, options: Options, job: TrainingJob
 ) -> tuple[Weights, int]:
     """The weights that do best on the validation gaps, and their epoch; 0 means that `start` was kept."""
-    pace = _TUNING if start else _FRESH
-    best = start or fresh_weights(options.width, job.seed)
-    judge = _Tensors(validation)
-    least, best_epoch = judge.mean_loss(best), 0
-    for epoch, weights in enumerate(_descend(best, _Tensors(training), options.epochs, pace, job.seed), 1):
-        if (loss := judge.mean_loss(weights)) < least:
-            best, least, best_epoch = weights, loss, epoch
-        job.progress("training the corrector", epoch, options.epochs)
-    return best, best_epoch
+    rate, weight_decay = _TUNING if start else _FRESH
+    start = start or fresh_weights(options.width, job.seed)
+    network = as_module(start)
+    weights = dict(network.named_parameters())
+    tensors = _Tensors(training)
+    plan = Plan(
+        epochs=options.epochs,
+        batches_per_epoch=math.ceil(len(training.truth) / _ROWS_PER_STEP),
+        rate=rate,
+        weight_decay=weight_decay,
+        schedule="linear",
+        max_gradient_norm=1,
+        averaging=0.1,
+        validate_start=True,
+        seed=job.seed,
+    )
+    loop = Loop(network, plan)
+    loop.run(
+        lambda _: torch.randperm(len(training.truth)).split(_ROWS_PER_STEP),
+        lambda rows: tensors.loss(weights, rows) / _ROWS_PER_STEP,
+        _Tensors(validation).mean_loss,
+        job.work_dir / f"{fingerprint(start, plan, vars(training), vars(validation))}.checkpoint",
+        partial(job.progress, "training the corrector"),
+    )
+    return {name: values.numpy() for name, values in network.state_dict().items()}, loop.best_epoch
 
 
 def predict(weights: Weights, examples: Examples) -> Floats:
