@@ -78,18 +78,23 @@ def new_bucket(endpoint, prefix="opsd"):
 
 
 @contextmanager
-def web_server(answer):
-    """`answer(path, body)` gives a status and a body. Yields the server's URL."""
+def web_server(answer, seen_headers=None):
+    """`answer(path, body)` gives a status, a body and perhaps headers. Yields the server's URL."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            status, body = answer(self.path, self.rfile.read(int(self.headers.get("Content-Length", 0))))
+            if seen_headers is not None:
+                seen_headers.append(self.headers)
+            status, body, *headers = answer(
+                self.path, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            )
             self.send_response(status)
-            self.send_header("Content-Length", str(len(body)))
+            for name, value in ({"Content-Length": len(body)} | dict(*headers)).items():
+                self.send_header(name, str(value))
             self.end_headers()
             self.wfile.write(body)
 
-        do_POST = do_GET
+        do_POST = do_DELETE = do_GET
 
         def log_message(self, *arguments):
             pass

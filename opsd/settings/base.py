@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime, timedelta
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -25,6 +25,9 @@ class Location(Section):
     endpoint_url: str | None = None
     region: str | None = None
     anonymous: bool = False
+    # For s3://: a profile of the AWS credentials file, and where a request names the bucket.
+    profile: str | None = None
+    addressing: Literal["auto", "path", "virtual"] = "auto"
     # For https://: the name that a download gets, and the values that `{each}` takes.
     name: str | None = None
     each: tuple[str, ...] = ("",)

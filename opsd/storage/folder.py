@@ -1,6 +1,7 @@
 """A store in a local folder."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,11 +19,11 @@ class FolderStore:
         self._staging = root / ".opsd" / "staging"
 
     def get(self, key: str) -> bytes | None:
-        with self._answering():
+        with self._answering(key):
             return _read(self._root / checked(key))
 
     def put(self, key: str, data: bytes, metadata: Mapping[str, str] | None = None) -> None:
-        with self._answering():
+        with self._answering(key):
             write_atomically(self._root / checked(key), data, self._staging)
             if metadata:
                 write_atomically(self._metadata(key), json.dumps(dict(metadata)).encode(), self._staging)
@@ -30,19 +31,23 @@ class FolderStore:
                 self._metadata(key).unlink(missing_ok=True)
 
     def head(self, key: str) -> dict[str, str] | None:
-        with self._answering():
+        with self._answering(key):
             if not (self._root / checked(key)).is_file():
                 return None
-            return json.loads(_read(self._metadata(key)) or "{}")
+            try:
+                return dict(json.loads(_read(self._metadata(key)) or "{}"))
+            except (ValueError, TypeError):
+                raise StoreError(f"the metadata of {key} is damaged; delete {self._metadata(key)}") from None
 
     def delete(self, key: str) -> None:
-        with self._answering():
+        with self._answering(key):
             (self._root / checked(key)).unlink(missing_ok=True)
             self._metadata(key).unlink(missing_ok=True)
 
     def list(self, prefix: str) -> Iterator[str]:
-        with self._answering():
-            files = [path for path in (self._root / prefix).rglob("*") if path.is_file()]
+        with self._answering(prefix):
+            walk = os.walk(self._root / prefix, onerror=_raise_unless_absent)
+            files = [Path(folder, name) for folder, _, names in walk for name in names]
         keys = (path.relative_to(self._root).as_posix() for path in files)
         return iter(sorted(key for key in keys if not key.startswith(".")))
 
@@ -50,11 +55,13 @@ class FolderStore:
         return self._root / ".opsd" / "metadata" / f"{key}.json"
 
     @contextmanager
-    def _answering(self) -> Iterator[None]:
+    def _answering(self, key: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise StoreError(f"the store {self._root} failed: {error.strerror}") from None
+            raise StoreError(
+                f"the store {self._root} failed at {key or 'its top'}: {error.strerror}"
+            ) from None
 
 
 def _read(path: Path) -> bytes | None:
@@ -62,3 +69,9 @@ def _read(path: Path) -> bytes | None:
         return path.read_bytes()
     except FileNotFoundError:
         return None
+
+
+def _raise_unless_absent(error: OSError) -> None:
+    """A folder that cannot be read must not pass for an empty one."""
+    if not isinstance(error, FileNotFoundError):
+        raise error

@@ -1,119 +1,107 @@
-"""Web sources, which cannot be listed: each hour's URL is tried until it gives a file."""
+"""The one HTTP client. A URL may hold a key, so errors name a label and quote nothing of the answer."""
 
-import hashlib
+import logging
 import time
-from collections.abc import Iterable
-from datetime import datetime
-from http.client import HTTPException
-from pathlib import Path
-from urllib.error import HTTPError
-from urllib.parse import quote
-from urllib.request import Request, urlopen
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from urllib.parse import unquote, urljoin
+from urllib.request import getproxies, proxy_bypass
+
+import urllib3
+from urllib3.exceptions import HTTPError, NewConnectionError, ProtocolError
+from urllib3.util import parse_url
 
 from opsd.errors import StoreError
-from opsd.settings.base import Location, fill_time
-from opsd.settings.secrets import fill_secrets
-from opsd.storage.atomic import write_atomically
 
-QUOTA_PAUSE_SECONDS = 900
 MAX_BODY_BYTES = 1 << 30
 _TIMEOUT_SECONDS = 30
 _TRANSFER_SECONDS = 600
-_SIGNATURES = (b"\x89HDF", b"CDF")
+_MOST_REDIRECTS = 5
 
 
 class RefusedError(StoreError):
-    """The server answered with an error status."""
+    """The server answered, but not with success."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
 
 
-def exchange(url: str, label: str, json_body: bytes | None = None) -> bytes:
-    """GET, or POST a body. The URL may hold a key, so an error names `label` and quotes nothing."""
-    headers = {"Content-Type": "application/json"} if json_body else {}
-    deadline, body = time.monotonic() + _TRANSFER_SECONDS, bytearray()
+def exchange(
+    url: str, label: str, json_body: bytes | None = None, headers: Mapping[str, str] | None = None
+) -> bytes:
+    """GET, or POST a body. `headers` go to the URL's own server only.
+
+    A POST follows no redirect: the page at its end may well say 200, and do nothing with the body.
+    """
+    deadline = time.monotonic() + _TRANSFER_SECONDS
+    sent = {**(headers or {}), **({"Content-Type": "application/json"} if json_body else {})}
+    for _ in range(1 + _MOST_REDIRECTS):
+        with _response(url, label, json_body, sent) as response:
+            status, target = response.status, response.get_redirect_location()
+            if 200 <= status < 300:
+                return _body(response, label, deadline)
+            if not target:
+                raise RefusedError(f"{label} answered {status}", status)
+            if json_body:
+                raise RefusedError(f"{label} answered {status}, a redirect; set its final address", status)
+            previous, url = url, urljoin(url, target)
+            if _server(url) != _server(previous):
+                sent = {name: value for name, value in sent.items() if name.lower() == "range"}
+    raise RefusedError(f"{label} redirects more than {_MOST_REDIRECTS} times", status)
+
+
+@contextmanager
+def _response(
+    url: str, label: str, body: bytes | None, headers: Mapping[str, str]
+) -> Iterator[urllib3.BaseHTTPResponse]:
+    # Its warnings quote the URL.
+    logging.getLogger("urllib3").setLevel(logging.ERROR)
     try:
-        with urlopen(Request(url, json_body, headers), timeout=_TIMEOUT_SECONDS) as response:
-            while chunk := response.read1(1 << 20):
-                body += chunk
-                if len(body) > MAX_BODY_BYTES or time.monotonic() > deadline:
-                    raise StoreError(f"{label} sent more than 1 GiB, or for more than ten minutes")
-            if response.length:
-                raise StoreError(f"{label} broke off before the end of the file")
-    except HTTPError as error:
-        error.close()
-        raise RefusedError(f"{label} answered {error.code}", error.code) from None
-    except (OSError, HTTPException, ValueError) as error:
-        cause = getattr(error, "reason", error)
-        raise StoreError(
-            f"{label} did not answer: {getattr(cause, 'strerror', None) or type(cause).__name__}"
-        ) from None
+        with (
+            _connections(url) as connections,
+            connections.request(
+                "POST" if body else "GET",
+                url,
+                body=body,
+                headers=headers,
+                timeout=_TIMEOUT_SECONDS,
+                retries=False,
+                redirect=False,
+                preload_content=False,
+            ) as response,
+        ):
+            yield response
+    except ProtocolError:
+        raise StoreError(f"{label} broke off before the end of its answer") from None
+    except (HTTPError, OSError, ValueError) as error:
+        cause = error.__cause__ if isinstance(error, NewConnectionError) else error
+        reason = getattr(cause, "strerror", None) or type(cause).__name__
+        raise StoreError(f"{label} did not answer: {reason}") from None
+
+
+def _connections(url: str) -> urllib3.PoolManager:
+    """Direct, or through the proxy that `https_proxy`, `http_proxy` and `no_proxy` choose."""
+    target = parse_url(url)
+    proxy = getproxies().get(target.scheme or "")
+    if not proxy or proxy_bypass(target.netloc or ""):
+        return urllib3.PoolManager()
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    login = parse_url(proxy).auth
+    return urllib3.ProxyManager(
+        proxy, proxy_headers=urllib3.make_headers(proxy_basic_auth=login and unquote(login))
+    )
+
+
+def _body(response: urllib3.BaseHTTPResponse, label: str, deadline: float) -> bytes:
+    body = bytearray()
+    while chunk := response.read1(1 << 20, decode_content=False):
+        body += chunk
+        if len(body) > MAX_BODY_BYTES or time.monotonic() > deadline:
+            raise StoreError(f"{label} sent more than 1 GiB, or for more than ten minutes")
     return bytes(body)
 
 
-class Downloads:
-    """A web source's files in a local folder. A `growing` file is fetched again, others once."""
-
-    def __init__(self, location: Location, downloads: Path, growing: bool) -> None:
-        self._location = location
-        self._folder = downloads / hashlib.sha256(location.label.encode()).hexdigest()[:12]
-        self._growing = growing
-        self._next_try: dict[str, tuple[float, float]] = {}
-        self._paused_until = 0.0
-
-    def fetch(self, hours: Iterable[datetime], hurry: bool) -> list[Path]:
-        """Download what has appeared, newest first. In a `hurry`, what is left waits for the next call."""
-        wanted = self._urls(hours)
-        self._next_try = {name: when for name, when in self._next_try.items() if name in wanted}
-        fetched, started = False, time.monotonic()
-        for name, url in wanted.items():
-            try:
-                fetched |= self._try(name, url)
-            except StoreError:
-                if not (hurry and fetched):
-                    raise
-                break
-            if hurry and fetched and time.monotonic() - started > 20:
-                break
-        return [path for name in wanted if (path := self._folder / name).exists()]
-
-    def _urls(self, hours: Iterable[datetime]) -> dict[str, str]:
-        template = self._location.name or self._location.label.rpartition("/")[2]
-        urls: dict[str, str] = {}
-        for hour in sorted(hours, reverse=True):
-            for each in self._location.each:
-                name = Path(fill_time(template, hour).replace("{each}", each)).name
-                urls.setdefault(name, fill_time(self._location.url, hour).replace("{each}", quote(each)))
-        return urls
-
-    def _try(self, name: str, url: str) -> bool:
-        path, now = self._folder / name, time.monotonic()
-        first_try, next_try = self._next_try.get(name, (now, now))
-        if now < next_try or (path.exists() and not self._growing):
-            return False
-        body = self._get(url)
-        # An error page with status 200 must not take the granule's place.
-        is_file = bool(body) and (self._growing or body.startswith(_SIGNATURES))
-        if is_file and not (path.exists() and path.read_bytes() == body):
-            write_atomically(path, body)
-            # Retention may delete the download; it is not fetched a second time.
-            self._next_try[name] = (now, now if self._growing else float("inf"))
-            return True
-        # The longer a file has not come, the less of the quota is spent on asking.
-        self._next_try[name] = (first_try, now + (now - first_try) / 10)
-        return False
-
-    def _get(self, url: str) -> bytes:
-        label = self._location.label
-        if time.monotonic() < self._paused_until:
-            raise StoreError(f"{label} refused the key or its quota is spent; it is tried every 15 minutes")
-        try:
-            return exchange(fill_secrets(url, lambda secret: quote(secret, safe="")), label)
-        except RefusedError as error:
-            if error.status == 404:
-                return b""
-            if error.status in (403, 429):
-                self._paused_until = time.monotonic() + QUOTA_PAUSE_SECONDS
-            raise
+def _server(url: str) -> tuple[str | None, str | None]:
+    parts = parse_url(url)
+    return parts.scheme, parts.netloc

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from opsd.errors import BadInputError, Refusal, StoreError
 from opsd.settings.base import TIME_PATTERN, Location, fill_time
-from opsd.storage.http import Downloads
+from opsd.storage.downloads import Downloads
 
 MAX_FILE_BYTES = 8 << 30
 _UNFINISHED = re.compile(r"^(\.|~\$)|(\.(part|partial|filepart|tmp|temp|crdownload|swp)|~)$", re.IGNORECASE)
@@ -73,12 +73,15 @@ class Source:
         except OSError as error:
             raise StoreError(f"cannot list {error.filename}: {error.strerror}") from None
 
+    @property
+    def problem(self) -> str | None:
+        """What went wrong with some of the files, though the last `entries` gave others."""
+        return self._downloads.problem
+
     def _list_folders(self, patterns: Iterable[str], groups: Collection[Hashable]) -> list[Entry]:
         # A folder for one day may not exist yet, but a missing root is a lost mount or a typing error.
         fixed = re.split(r"[*?[{]", self.location.url)[0]
-        root = (
-            Path(fixed) if fixed == self.location.url and not Path(fixed).suffix else Path(f"{fixed}_").parent
-        )
+        root = Path(fixed) if fixed == self.location.url else Path(f"{fixed}_").parent
         if not Path(self.location.url).exists():
             root.stat()
         paths: list[str] = []

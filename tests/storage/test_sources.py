@@ -7,7 +7,7 @@ from opsd.errors import StoreError
 from opsd.settings.base import Location
 from opsd.storage.sources import Source, local_copy
 from opsd.storage.store import open_store
-from tests.servers import new_bucket, web_server
+from tests.servers import new_bucket
 
 HOUR = datetime(2025, 1, 2, 3, tzinfo=UTC)
 FILES = ["top.nc", "top.txt", "20250102/a.nc", "20250103/b.nc", "20250102/.a.nc.x7", "20250102/c.nc.part"]
@@ -64,45 +64,7 @@ def test_an_unchanged_folder_is_not_read_again_but_a_new_file_is_found(tmp_path)
     assert named == ["a", "b"]
 
 
-@pytest.mark.parametrize("suffix", ["", "/*.nc", "/{time:%Y}/"])
+@pytest.mark.parametrize("suffix", ["", ".v2", "/*.nc", "/{time:%Y}/"])
 def test_a_missing_root_is_an_error(tmp_path, suffix):
     with pytest.raises(StoreError, match="unmounted"):
         Source(Location(url=f"{tmp_path}/unmounted{suffix}"), tmp_path).entries([HOUR])
-
-
-def hub(url, tmp_path):
-    location = Location(
-        url=url + "/LE1B/{each}/FD/data?date={time:%Y%m%d%H%M}&authKey={secret:KMA_KEY}",
-        name="gk2a_{each}_{time:%Y%m%d%H%M}.nc",
-        each=("IR105", "IR112", "IR123", "IR133"),
-    )
-    return Source(location, tmp_path)
-
-
-def test_a_web_source_takes_only_real_files_and_each_once(tmp_path, monkeypatch):
-    monkeypatch.setenv("KMA_KEY", "s3cr/et")
-    answers = {
-        "IR105": (200, b"\x89HDFdata"),
-        "IR112": (404, b""),
-        "IR123": (200, b""),
-        "IR133": (200, b"<html>"),
-    }
-    asked = []
-    with web_server(lambda path, body: asked.append(path) or answers[path.split("/")[2]]) as url:
-        source = hub(url, tmp_path)
-        assert [entry.name for entry in source.entries([HOUR])] == ["gk2a_IR105_202501020300.nc"]
-        answers["IR112"] = (200, b"\x89HDFlate")
-        assert len(source.entries([HOUR])) == 2
-    assert asked.count("/LE1B/IR105/FD/data?date=202501020300&authKey=s3cr%2Fet") == 1
-
-
-def test_a_spent_quota_is_left_alone_and_the_key_is_never_shown(tmp_path, monkeypatch):
-    monkeypatch.setenv("KMA_KEY", "s3cret")
-    asked = []
-    with web_server(lambda path, body: asked.append(path) or (403, path.encode())) as url:
-        source = hub(url, tmp_path)
-        for message in ("answered 403", "quota"):
-            with pytest.raises(StoreError, match=message) as refusal:
-                source.entries([HOUR])
-            assert "s3cret" not in str(refusal.value)
-    assert len(asked) == 1

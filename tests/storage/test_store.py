@@ -7,9 +7,9 @@ import pytest
 
 from opsd.errors import StoreError, UsageError
 from opsd.settings.base import Location
-from opsd.storage import keys
+from opsd.storage import keys, s3
 from opsd.storage.store import open_store
-from tests.servers import free_port, new_bucket
+from tests.servers import free_port, new_bucket, web_server
 
 
 @pytest.fixture(params=["folder", "moto", "minio"])
@@ -74,8 +74,8 @@ def test_failures_are_store_errors(moto_endpoint, tmp_path):
         Location(url="s3://no-such-bucket/x", endpoint_url=moto_endpoint),
         Location(url="s3://bucket/x", endpoint_url=f"http://127.0.0.1:{free_port()}"),
     ):
-        with pytest.raises(StoreError):
-            open_store(location).put("key", b"")
+        with pytest.raises(StoreError, match="the/key"):
+            open_store(location).put("the/key", b"")
 
 
 def test_keys_are_those_of_the_manual():
@@ -85,3 +85,79 @@ def test_keys_are_those_of_the_manual():
     assert keys.product_key("stations", "Tib_r2", hour) == "stations/Tib_r2/2025/Tib_r2_202502.nc"
     assert keys.slot_of(key) == hour
     assert keys.origin_of(keys.revision_key("stations/Tib_r2/2025/Tib_r2_202502.nc", 12))[1] == 12
+
+
+def test_damaged_metadata_is_named_and_can_be_written_over(tmp_path):
+    store = open_store(Location(url=str(tmp_path)))
+    store.put("a/b.nc", b"one", {"revision": "1"})
+    (tmp_path / ".opsd/metadata/a/b.nc.json").write_bytes(b"\xff{")
+    with pytest.raises(StoreError, match=r"metadata of a/b\.nc is damaged"):
+        store.head("a/b.nc")
+    store.put("a/b.nc", b"one", {"revision": "2"})
+    assert store.head("a/b.nc") == {"revision": "2"}
+
+
+def s3_at(url, **settings):
+    return open_store(Location(url="s3://bucket", endpoint_url=url, **settings))
+
+
+def test_a_404_on_delete_is_no_error():
+    with web_server(lambda path, body: (404, b"<Error><Code>NoSuchKey</Code></Error>")) as url:
+        assert s3_at(url).delete("gone") is None
+        with pytest.raises(StoreError, match="answered NoSuchKey to ListObjects"):
+            list(s3_at(url).list(""))
+
+
+def test_a_403_names_the_key_and_the_right_that_may_be_lacking():
+    with (
+        web_server(lambda path, body: (403, b"")) as url,
+        pytest.raises(StoreError, match=r"a/b.*ListBucket"),
+    ):
+        s3_at(url).get("a/b")
+
+
+def test_a_download_has_a_deadline(monkeypatch):
+    monkeypatch.setattr(s3, "_TRANSFER_SECONDS", -1)
+    with web_server(lambda path, body: (200, b"data")) as url, pytest.raises(StoreError, match="not whole"):
+        s3_at(url).get("key")
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "addressing", "expected"),
+    [
+        ("https://s3.example.org", "auto", "https://s3.example.org/bucket/key"),
+        ("https://s3.example.org", "virtual", "https://bucket.s3.example.org/key"),
+        ("https://oss-cn-beijing.aliyuncs.com", "auto", "https://bucket.oss-cn-beijing.aliyuncs.com/key"),
+    ],
+)
+def test_the_bucket_is_named_in_the_path_or_the_host(endpoint, addressing, expected):
+    # Making a signed URL sends nothing.
+    with s3.Bucket(
+        Location(url="s3://bucket", endpoint_url=endpoint, addressing=addressing)
+    ).client() as client:
+        signed = client.generate_presigned_url("get_object", {"Bucket": "bucket", "Key": "key"})
+    assert signed.startswith(f"{expected}?")
+
+
+def test_each_location_has_its_credentials_and_late_or_renewed_ones_are_found(tmp_path, monkeypatch):
+    def grant(**profiles):
+        lines = (
+            f"[{name}]\naws_access_key_id={key}\naws_secret_access_key=x\n" for name, key in profiles.items()
+        )
+        (tmp_path / "aws").write_text("".join(lines))
+
+    def answer(path, body):
+        key = seen[-1]["Authorization"].partition("Credential=")[2].partition("/")[0]
+        return (403, b"") if key == "expired" else (200, key.encode())
+
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "aws"))
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    seen = []
+    with web_server(answer, seen) as url:
+        with pytest.raises(StoreError, match="credentials"):
+            s3_at(url).get("key")
+        grant(default="ours", partner="expired")
+        with pytest.raises(StoreError, match="403"):
+            s3_at(url, profile="partner").get("key")
+        grant(default="ours", partner="theirs")
+        assert (s3_at(url).get("key"), s3_at(url, profile="partner").get("key")) == (b"ours", b"theirs")
