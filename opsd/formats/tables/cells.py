@@ -15,10 +15,13 @@ from numpy.typing import NDArray
 
 from opsd.errors import BadInputError, Refusal
 from opsd.formats.tables.header import Header, split
+from opsd.formats.tables.selection import Selector
 
 _CHUNK_BYTES = 2**23
 _EMPTY = ["", "NAN", "NaN", "nan", "NA", "na", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-", "--", "---"]
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|nan)$"
+_POINTS = pa.array(re.findall(r"\w+", "N NNE NE ENE E ESE SE SSE S SSW SW WSW W WNW NW NNW"))
+_DIRECTION_NAME = re.compile(r"(?i)dir|wd|dd|풍향|风向")
 
 
 @dataclass
@@ -31,7 +34,7 @@ class Cells:
     texts: Counter[str] = field(default_factory=Counter)
 
 
-def read_cells(body: bytes, header: Header) -> Cells:
+def read_cells(body: bytes, header: Header, selector: Selector) -> Cells:
     """Parse a chunk of lines at a time, so that memory stays near the size of the result."""
     cells = Cells()
     times, values = [], []
@@ -39,6 +42,7 @@ def read_cells(body: bytes, header: Header) -> Cells:
     while start < len(body):
         end = body.find(b"\n", start + _CHUNK_BYTES) + 1 or len(body)
         table = _split_rows(_tidied(body[start:end], header.delimiter), header, cells.ragged)
+        table = selector.own_rows(table, header)
         times.append(table.select(list(header.time.values())))
         values.append(
             _numbers([table.column(i).combine_chunks() for i in header.values], header, cells.texts)
@@ -49,6 +53,8 @@ def read_cells(body: bytes, header: Header) -> Cells:
         r: pc.utf8_trim(c.combine_chunks(), " \t\xa0'") for r, c in zip(header.time, columns, strict=True)
     }
     cells.values = np.concatenate(values, axis=1)
+    if header.declared:
+        cells.values = header.declared.applied(cells.values)
     return cells
 
 
@@ -123,7 +129,8 @@ def _numbers(columns: list[pa.Array], header: Header, texts: Counter[str]) -> ND
         with suppress(pa.ArrowInvalid):
             values[index] = _floats(columns[index])
             continue
-        column = pc.replace_substring(columns[index], "\N{MINUS SIGN}", "-")
+        column = _with_degrees(columns[index], header.layout.columns[index].name)
+        column = pc.replace_substring(column, "\N{MINUS SIGN}", "-")
         column = pc.replace_substring_regex(column, r"^[\s\pZ']+|[\s\pZ]*%?[\s\pZ]*$", "")
         column = pc.replace_substring_regex(column, r"(\d)[\pZ'\x{2019}](\d{3})\b", r"\1\2")
         column = pc.replace_substring_regex(column, r"^\(([\d.]+)\)$|^([\d.]+)-$", r"-\1\2")
@@ -132,6 +139,14 @@ def _numbers(columns: list[pa.Array], header: Header, texts: Counter[str]) -> ND
         is_text = pc.invert(pc.or_(is_number, pc.is_in(column, pa.array(_EMPTY))))
         texts[header.layout.columns[index].name] += pc.sum(is_text).as_py() or 0
     return values
+
+
+def _with_degrees(column: pa.Array, name: str) -> pa.Array:
+    """Compass points as degrees. Under another name a lone E or S is a code, such as that of an error."""
+    points = pc.index_in(pc.utf8_upper(pc.utf8_trim_whitespace(column)), _POINTS)
+    if pc.count_distinct(points).as_py() < (1 if _DIRECTION_NAME.search(name) else 5):
+        return column
+    return pc.coalesce(pc.multiply(points, 360 / len(_POINTS)).cast(pa.string()), column)
 
 
 def _floats(column: pa.Array) -> NDArray[np.float32]:

@@ -10,11 +10,15 @@ from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import IO, Any
 
+import chardet
+
 from opsd.errors import BadInputError, Refusal
 
 MAX_BYTES = 2**30
 MAX_MEMBERS = 10_000
 MAX_SHEET_CELLS = 20_000_000
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "gb18030", "cp949", "cp1252")
+_SAMPLE_BYTES = 2**16
 _GZIP, _ZIP, _XLS = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
@@ -51,6 +55,19 @@ def members(file: IO[bytes]) -> Iterator[tuple[str, Any]]:
         yield "", stream
     else:
         yield "", file
+
+
+def as_utf8(stream: IO[bytes]) -> IO[bytes]:
+    head = stream.read(_SAMPLE_BYTES)
+    stream.seek(0)
+    # Lines of digits say nothing about the encoding, and would drown the few that do.
+    sample = b"\n".join(line for line in head.splitlines() if not line.isascii()) or head[:256]
+    encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "ascii"
+    if encoding.lower() in ("ascii", "utf-8", "utf-8-sig"):
+        return stream
+    data = stream.read(MAX_BYTES + 1)
+    check_limit(len(data), MAX_BYTES, "bytes when unpacked")
+    return io.BytesIO(data.decode(encoding, "replace").encode())
 
 
 def _zipped(file: IO[bytes], nested: bool = False) -> Iterator[tuple[str, IO[bytes]]]:

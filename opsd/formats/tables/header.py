@@ -7,9 +7,14 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from opsd.errors import BadInputError, Refusal
 from opsd.formats.tables import Stamps
 from opsd.formats.tables.containers import check_limit
+from opsd.formats.tables.preamble import Preamble, read_preamble
+from opsd.formats.tables.stamps import stated_offset
 
 MAX_COLUMNS = 2000
 HEAD_BYTES = 2**19
@@ -21,19 +26,25 @@ _ROLES = {
     for role, names in {
         "start": "timestampstart starttime startdate datetimestart timestart start",
         "end": "timestampend endtime enddate datetimeend timeend end",
-        "stamp": "timestamp datetime dateandtime tmstamp datumzeit 日期时间",
+        "middle": "timestampmiddle timestampmid",
+        "stamp": "timestamp timestamps datetime dateandtime tmstamp datumzeit yymmddhhmi 日期时间 일시",
         "date": "date datum 日期",
         "time": "time zeit uhrzeit hhmm hourminute 时间",
         "year": "year yyyy 年",
-        "month": "month 月",
-        "day": "day 日",
+        "month": "month mon monthofyear 月",
+        "day": "day dayofmonth 日",
         "doy": "doy dayofyear jday julianday",
-        "hour": "hour hr 时",
+        "hour": "hour hr hourofday 时",
         "minute": "minute min 分",
+        "zone": "timezone tz",
     }.items()
     for name in names.split()
 }
-_ZONE = re.compile(r"(?<![a-z])(?:gmt|utc)(?![a-z])\s*+(?:([+-])\s*(\d{1,2}):?(\d\d)?|(?!\d))", re.IGNORECASE)
+# Cells that prove their column to be the whole stamp, or the time of day, whatever its name.
+_WHOLE_STAMP = re.compile(
+    r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}[ T_]+\d\d?:\d\d.{0,18}|(19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d"
+)
+_TIME_OF_DAY = re.compile(r"(?i)\d\d?:\d\d(:\d\d)? ?([ap]m?)?")
 _STAMP_LIKE = re.compile(r"\d|(?:[a-z]{3,9}\.?[ ,-]+){1,2}\d{1,2}\b.*\d\d", re.IGNORECASE)
 # A quoted name may be wrapped over lines.
 _LINE = re.compile(rb'(?:(?<![^,;\t\r\n])"[^"]{0,200}"|[^\r\n])++')
@@ -50,10 +61,25 @@ class Layout(NamedTuple):
     """What a file says about its rows."""
 
     columns: tuple[Column, ...]
+    # A Campbell table's name, or "SMET" or "NEAD".
     table: str = ""
     # "both" where each row has a start and an end.
     stamps: Stamps | str = "end"
     utc_offset: int | None = None
+
+
+class Declared(NamedTuple):
+    """A header's own marker of missing values, and its factor and offset for each of the layout's columns."""
+
+    missing: tuple[float, ...]
+    scales: tuple[float, ...]
+    offsets: tuple[float, ...]
+
+    def applied(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        scaled = values * np.array(self.scales)[:, None] + np.array(self.offsets)[:, None]
+        return np.where(np.isin(values, np.array(self.missing, np.float32)), np.nan, scaled).astype(
+            np.float32
+        )
 
 
 @dataclass(frozen=True)
@@ -69,6 +95,7 @@ class Header:
     # Where the names start and where the rows start. The latter is None if there are no rows.
     start: int
     end: int | None
+    declared: Declared | None = None
 
 
 class _Candidate(NamedTuple):
@@ -79,7 +106,8 @@ class _Candidate(NamedTuple):
 
     def fit(self, line: str) -> tuple[bool, bool, int] | None:
         """How well a line suits as the first row under these names; None if it is no row."""
-        cells, position = split(line, self.delimiter), min(self.roles.values())
+        cells = split(line, self.delimiter)
+        position = min(position for role, position in self.roles.items() if role != "zone")
         if len(cells) <= max(position, 1) or not _STAMP_LIKE.match(cells[position]):
             return None
         if len(self.roles) == 1 and sum(map(str.isdigit, cells[position])) < 4:
@@ -88,14 +116,44 @@ class _Candidate(NamedTuple):
 
 
 def find_header(head: bytes, time_column: str | None) -> Header | None:
-    """Of the lines that name a time column, the one that best suits the first row below them."""
     lines = [line for line in islice(_LINE.finditer(head[:HEAD_BYTES]), _HEAD_LINES) if line[0].strip()]
     texts = [re.sub(r"[\r\n]+", " ", line[0].decode("utf-8-sig", "replace")) for line in lines]
+    starts = [line.start() for line in lines]
+    if preamble := read_preamble(texts):
+        rows = (i for i in range(preamble.length, len(texts)) if not texts[i].lstrip('"').startswith("#"))
+        return _declared_header(preamble, next((starts[i] for i in rows), None), time_column)
+    best, first_row = _by_name(texts, time_column)
+    if first_row is None:
+        best, first_row = _by_value(texts) or (best, None)
+    if best is None:
+        return None
+    number, delimiter, names, roles = best
+    if list(roles) == ["date"] and first_row is not None:
+        # The time of day may stand beside the date under any name, such as the zone's.
+        beside = split(texts[first_row], delimiter)[: min(len(names), roles["date"] + 2)]
+        if _TIME_OF_DAY.fullmatch(beside[-1]):
+            roles["time"] = len(beside) - 1
+    above = texts[number - 1] if number else ""
+    if names[:3] == ["Date", "Time", "Out"] and "Temp" in above:
+        # Davis writes the first word of each name on the line before.
+        names = [
+            f"{top} {name}".strip()
+            for top, name in zip(_tops(above, texts[number], delimiter), names, strict=False)
+        ]
+    below = (split(text, delimiter) for text in texts[number + 1 : first_row])
+    notes = [cells for cells in below if len(cells) > 1 and re.search(r"[^\W\d]|%", "".join(cells))]
+    layout, values = _layout(split(above, delimiter), [names, *notes], roles)
+    marker = re.split(r"[\s,\"\ufffd]", names[min(roles.values())])[0].encode()
+    end = None if first_row is None else starts[first_row]
+    return Header(layout, delimiter, len(names), roles, values, marker, starts[number], end)
+
+
+def _by_name(texts: list[str], time_column: str | None) -> tuple[_Candidate | None, int | None]:
+    """Of the lines that name a time column, the one that best suits the first row below; and that row."""
     candidates: list[_Candidate] = []
     for number, text in enumerate(texts):
         if fits := [(fit, candidate) for candidate in candidates if (fit := candidate.fit(text))]:
-            best, first_row = max(fits, key=lambda pair: pair[0])[1], number
-            break
+            return max(fits, key=lambda pair: pair[0])[1], number
         for delimiter in _DELIMITERS:
             names = split(text, delimiter)
             check_limit(len(names) * (delimiter != " "), MAX_COLUMNS, "columns")
@@ -103,22 +161,67 @@ def find_header(head: bytes, time_column: str | None) -> Header | None:
             # A title such as "Date,2024-01-31" is no header.
             if 0 < len(roles) < len(names) and not any(re.match(r"\d+[-/.:]\d+[-/.:]", n) for n in names):
                 candidates = [*candidates[-20:], _Candidate(number, delimiter, names, roles)]
-    else:
-        if not (candidates := [candidate for candidate in candidates if candidate.delimiter != " "]):
-            return None
-        best, first_row = max(candidates, key=lambda candidate: len(candidate.names)), None
-    number, delimiter, names, roles = best
-    below = (split(text, delimiter) for text in texts[number + 1 : first_row])
-    notes = [cells for cells in below if len(cells) > 1 and re.search(r"[^\W\d]|%", "".join(cells))]
-    layout, values = _layout(split(texts[number - 1], delimiter) if number else [], [names, *notes], roles)
-    marker = re.split(r"[\s,\"\ufffd]", names[min(roles.values())])[0].encode()
-    end = None if first_row is None else lines[first_row].start()
-    return Header(layout, delimiter, len(names), roles, values, marker, lines[number].start(), end)
+    candidates = [candidate for candidate in candidates if candidate.delimiter != " "]
+    return max(candidates, key=lambda candidate: len(candidate.names), default=None), None
+
+
+def _by_value(texts: list[str]) -> tuple[_Candidate, int] | None:
+    """The first row that holds a whole stamp, under the uppermost of the lines of its width above it."""
+    for first_row, text in enumerate(texts):
+        for delimiter in _DELIMITERS:
+            cells = split(text, delimiter)
+            stamps = [i for i, cell in enumerate(cells) if _WHOLE_STAMP.fullmatch(cell)]
+            found = None
+            for number in reversed(range(max(first_row - 3, 0), first_row) if stamps else ()):
+                names = split(texts[number], delimiter)
+                if len(names) != len(cells):
+                    break
+                if sum(bool(re.match(r"\W*[^\W\d]", name)) for name in names) >= max(len(names) / 2, 1):
+                    found = _Candidate(number, delimiter, names, {"stamp": stamps[0]})
+            if found and len(cells) > 1:
+                return found, first_row
+    return None
+
+
+def _tops(above: str, line: str, delimiter: str) -> list[str]:
+    """For each cell of a line, what stands over it."""
+    if delimiter != " ":
+        return split(above, delimiter) + [""] * len(line)
+    tops = list(re.finditer(r"\S+( \d\b)?", above))
+    return [
+        next((top[0] for top in tops if top.start() < word.end() and word.start() < top.end()), "")
+        for word in re.finditer(r"\S+", line)
+    ]
+
+
+def _declared_header(preamble: Preamble, end: int | None, time_column: str | None) -> Header | None:
+    names = preamble.cells("fields")
+    if not (roles := _time_roles(names, time_column)):
+        return None
+    layout, values = _layout([], [names, preamble.cells("units")], roles)
+    scales = preamble.numbers("units_multiplier", "scale_factor") or (1,) * len(names)
+    offsets = preamble.numbers("units_offset", "add_value", "add_offset") or (0,) * len(names)
+    if not len(scales) == len(offsets) == len(names):
+        raise BadInputError(Refusal.DAMAGED, "its header does not give one factor and offset for each field")
+    # SMET is in UTC unless it says otherwise.
+    zone = (
+        preamble.entries.get("tz") or preamble.entries.get("timezone") or ("0" * (preamble.format == "SMET"))
+    )
+    is_hours = re.fullmatch(r"[+-]?\d\d?(\.\d*)?", zone)
+    offset = round(float(zone) * 3600) if is_hours else stated_offset(re.sub(r"^(?=[+-])", "UTC", zone))
+    stamps = "start" if preamble.entries.get("timestamp_meaning") == "beginning" else "end"
+    layout = Layout(layout.columns, preamble.format, stamps, offset)
+    declared = Declared(
+        preamble.numbers("nodata"), *(tuple(own[i] for i in values) for own in (scales, offsets))
+    )
+    marker = preamble.format.encode()
+    return Header(layout, preamble.delimiter, len(names), roles, values, marker, 0, end, declared)
 
 
 def split(line: str, delimiter: str) -> list[str]:
     if delimiter == " ":
-        line = line.strip()
+        # A blank after the mark makes it a comment's, not a column's name.
+        line = line.strip().removeprefix("# ").strip()
     try:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error:
@@ -138,22 +241,19 @@ def _time_roles(cells: Sequence[str], time_column: str | None) -> dict[str, int]
         )
         if role := _ROLES.get(name.removeprefix("local")):
             found.setdefault(role, position)
-    if (
-        not found
-        and len(cells) > 1
-        and not cells[0]
-        and all(re.match(r"[^\W\d]", cell) for cell in cells[1:])
-    ):
-        # pandas leaves its index without a name.
-        return {"stamp": 0}
     calendars = (["date"], ["year", "month", "day"], ["year", "doy"])
     clocks = (["time"], ["hour", "minute"], ["hour"])
-    choices = [["start", "end"], ["stamp"], ["end"], *(day + clock for day in calendars for clock in clocks)]
+    choices = [
+        ["start", "end"],
+        ["stamp"],
+        ["end"],
+        ["middle"],
+        *(day + clock for day in calendars for clock in clocks),
+    ]
     for roles in (*choices, ["start"], ["date"], ["time"]):
         if all(role in found for role in roles):
-            if "date" in found and roles[-1] in ("start", "end") and "stamp" not in found:
-                return {"date": found["date"]} | {role: found[role] for role in roles}
-            return {role: found[role] for role in roles}
+            has_date = "date" in found and roles[-1] in ("start", "end") and "stamp" not in found
+            return {role: found[role] for role in ["date"] * has_date + roles + ["zone"] * ("zone" in found)}
     return {}
 
 
@@ -165,12 +265,12 @@ def _layout(
     values = tuple(i for i, name in enumerate(names) if name and i not in roles.values())
     columns = tuple(Column(names[i], units[i], statistics[i]) for i in values)
     clock = " ".join(f"{names[i]} {units[i]}" for i in roles.values())
-    offset = None
-    if zone := _ZONE.search(clock):
-        offset = int(f"{zone[1] or '+'}1") * (int(zone[2] or 0) * 3600 + int(zone[3] or 0) * 60)
+    offset = stated_offset(clock)
     stamps = "end"
     if "start" in roles:
         stamps = "both" if "end" in roles else "start"
+    elif "middle" in roles:
+        stamps = "middle"
     elif names[0] == "#" or any("S/N" in name.upper() for name in names):
         # HOBO loggers sample; they do not average.
         stamps = "instant"

@@ -1,25 +1,33 @@
-"""The one reader of station tables: TOA5, AmeriFlux, FLUXNET, ICOS, EddyPro, HOBO, TPDC and plain CSV."""
+"""The one reader of station tables: from a file to stamps and numbers, as they were written."""
 
 import io
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO, Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from deflate import crc32
 from numpy.typing import NDArray
 
 from opsd.errors import BadInputError, Refusal
-from opsd.formats.tables.cells import read_cells
-from opsd.formats.tables.containers import MAX_BYTES, check_limit, members, refusing_damage
+from opsd.formats.tables import Options
+from opsd.formats.tables.cells import Cells, read_cells
+from opsd.formats.tables.containers import MAX_BYTES, as_utf8, check_limit, members, refusing_damage
 from opsd.formats.tables.header import HEAD_BYTES, Header, Layout, find_header
-from opsd.formats.tables.stamps import StampReader
+from opsd.formats.tables.selection import Selector
+from opsd.formats.tables.stamps import DAY, Floats, StampReader, with_closing_midnights, zone_offsets
 
 MAX_ROWS = 6_000_000
 MAX_CELLS = 200_000_000
 MAX_HEADERS = 100
+# In seconds. Synoptic reports come every three or six hours; coarser rows are summaries.
+LONGEST_STEP = 6 * 3600
 _BLOCK_BYTES = 2**22
+# METER exports its sensors' counts beside their values, under the same names and units.
+_RAW_COUNTS = re.compile(r"Raw Data Config|-Raw-Configuration")
 
 
 @dataclass(frozen=True)
@@ -47,20 +55,16 @@ class Reading:
     notes: list[str] = field(default_factory=list)
 
 
-def read_tables(
-    path: Path,
-    cursor: Mapping[str, Any] | None = None,
-    time_column: str | None = None,
-    date_order: str | None = None,
-) -> Reading:
+def read_tables(path: Path, cursor: Mapping[str, Any] | None, options: Options) -> Reading:
     """Read a file, or only its new end if all that the cursor saw is still there."""
-    options = [time_column, date_order]
-    cursor = cursor if cursor and cursor["options"] == options else {}
+    cursor = cursor if cursor and cursor["options"] == asdict(options) else {}
     whole, refusals = Reading(), []
     with path.open("rb") as file, refusing_damage():
         for member, stream in members(file):
             if not member:
                 return _read_text(stream, "", cursor, options)
+            if _RAW_COUNTS.search(member):
+                continue
             try:
                 reading = _read_text(stream, member, {}, options)
             except BadInputError as error:
@@ -79,12 +83,12 @@ def read_tables(
     return whole
 
 
-def _read_text(stream: IO[bytes], member: str, cursor: Mapping[str, Any], options: list[Any]) -> Reading:
-    time_column, date_order = options
+def _read_text(stream: IO[bytes], member: str, cursor: Mapping[str, Any], options: Options) -> Reading:
+    stream, time_column = as_utf8(stream), options.time_column
     reading = Reading(appended=bool(cursor) and _checksum(stream, cursor["size"]) == cursor["checksum"])
     if not reading.appended:
         stream.seek(0)
-        cursor = {"size": 0, "checksum": 0, "header": "", "date_order": date_order, "shortest": 0}
+        cursor = {"size": 0, "checksum": 0, "header": "", "date_order": options.date_order, "shortest": 0}
     known = cursor["header"].encode()
     head = stream.read(HEAD_BYTES)
     first = _first_header(known or head, time_column)
@@ -95,22 +99,32 @@ def _read_text(stream: IO[bytes], member: str, cursor: Mapping[str, Any], option
 
     sections, last, last_text = _sections(text, first, time_column)
     last_text = known if known and last is first else last_text
-    stamps = StampReader(cursor["date_order"])
+    rows = _RowReader(
+        StampReader(cursor["date_order"], options.ignore_file_offset, cursor.get("is_unix", False)),
+        Selector(options.where, dict(cursor.get("stations", {}))),
+        ZoneInfo(options.timezone) if options.timezone else None,
+        cursor.get("last_stamp", 0),
+    )
     shortest = cursor["shortest"]
     for header, parts in sections:
         if _key(header) == _key(last):
             parts[-1], shortest = _without_cut_row(parts[-1], header, shortest, reading.notes)
         if (body := b"".join(parts)).strip():
-            reading.tables += _table(member, header, body, stamps, reading)
+            reading.tables += rows.tables(member, header, body, reading)
     if not reading.tables and not reading.appended:
+        if others := ", ".join(list(rows.selector.others)[:12]):
+            raise BadInputError(Refusal.FOREIGN, f"has no row that `where` chooses, only those of {others}")
         raise BadInputError(Refusal.EMPTY, "has a header but no whole row")
     if last_text:
         reading.cursor = {
-            "options": options,
+            "options": asdict(options),
             "size": cursor["size"] + complete,
             "checksum": checksum,
             "header": last_text.decode("utf-8", "replace"),
-            "date_order": stamps.date_order,
+            "date_order": rows.stamps.date_order,
+            "is_unix": rows.stamps.is_unix,
+            "stations": rows.selector.named,
+            "last_stamp": rows.last_stamp,
             "shortest": shortest,
         }
     return reading
@@ -145,13 +159,14 @@ def _first_header(head: bytes, time_column: str | None) -> Header:
     if not head.strip(b"\0 \t\r\n\xef\xbb\xbf"):
         raise BadInputError(Refusal.EMPTY, "is empty")
     if b"\0" in head[:64]:
-        raise BadInputError(Refusal.FOREIGN, "is binary or UTF-16, not a text table; save it as UTF-8 CSV")
+        raise BadInputError(Refusal.FOREIGN, "is binary, not a text table; export it as CSV")
     header = find_header(head, time_column)
     if header is None or not header.values:
-        cause = (
-            "has no header that names a time column, such as TIMESTAMP or date and time, beside other columns"
-        )
-        raise BadInputError(Refusal.FOREIGN, f"{cause}; set time_column if it has another name")
+        cause = "has no line of names with a time column, such as TIMESTAMP or date and time, beside others"
+        remedy = "put one on top, or set time_column if the column has another name"
+        if time_column:
+            remedy = f"time_column is {time_column!r}, which is in none of its first lines"
+        raise BadInputError(Refusal.FOREIGN, f"{cause}; {remedy}")
     return header
 
 
@@ -167,9 +182,9 @@ def _sections(
             continue
         found, end = header, position + len(names)
         if not text.startswith(names, position):
-            # A Campbell logger names its table on the line before.
+            # Campbell names the table on the line before, and Davis begins its columns' names there.
             before = text.rfind(b"\n", 0, max(position - 1, 0)) + 1
-            before = before if b"TOA5" in text[before : before + 9] else position
+            before = before if re.search(rb"TOA5|Temp", text[before:position]) else position
             other = find_header(text[before : before + HEAD_BYTES], time_column)
             if other is None or not other.values or before + other.start > position:
                 continue
@@ -188,7 +203,7 @@ def _with_first_row(text: bytes, start: int, header: Header) -> bytes:
 
 
 def _key(header: Header) -> Any:
-    return header.layout, header.delimiter, header.values, header.width
+    return header.layout, header.delimiter, header.values, header.width, header.declared
 
 
 def _lines_with(marker: bytes, text: bytes, start: int) -> Iterator[int]:
@@ -219,36 +234,64 @@ def _without_cut_row(body: bytes, header: Header, shortest: int, notes: list[str
     return body, shortest
 
 
-def _table(member: str, header: Header, body: bytes, reader: StampReader, reading: Reading) -> list[Table]:
-    cells = read_cells(body, header)
-    reader.in_utc = False
-    stamps, spans = reader.read(cells.times) if cells.values.size else (np.empty(0), np.empty(0))
-    good = np.isfinite(stamps)
+@dataclass
+class _RowReader:
+    """Turns the text under each header into tables, and remembers what a file's earlier rows showed."""
+
+    stamps: StampReader
+    selector: Selector
+    zone: ZoneInfo | None
+    last_stamp: float
+
+    def tables(self, member: str, header: Header, body: bytes, reading: Reading) -> list[Table]:
+        cells = read_cells(body, header, self.selector)
+        self.stamps.in_utc = False
+        stamps, spans = self.stamps.read(cells.times) if cells.values.size else (np.empty(0), np.empty(0))
+        good = np.isfinite(stamps)
+        _report_bad_rows(cells, good, header, reading)
+        if not good.any():
+            return []
+        stamps = with_closing_midnights(stamps[good], self.last_stamp)
+        steps = np.diff(np.unique(stamps))
+        if not reading.appended and len(steps) > 2 and steps.min() > LONGEST_STEP:
+            cause = f"its rows are {steps.min() / 3600:g} hours apart"
+            raise BadInputError(Refusal.COVERAGE, f"{cause}; opsd needs a step of six hours or less")
+        layout = header.layout._replace(utc_offset=0) if self.stamps.in_utc else header.layout
+        parts = self._by_clock(layout, stamps)
+        # The highest of the last hour, so that a repeated hour is still known when it arrives row by row.
+        recent = np.r_[self.last_stamp, stamps]
+        self.last_stamp = float(recent[np.abs(recent - stamps[-1]) <= 3600].max())
+        spans = spans[good].clip(0, 2**30).astype(np.int32)
+        values = cells.values if good.all() else cells.values[:, good]
+        return [
+            Table(member, own, stamps[rows].astype(np.int64), spans[rows], values[:, rows], cells.texts)
+            for own, rows in parts
+        ]
+
+    def _by_clock(self, layout: Layout, stamps: Floats) -> list[tuple[Layout, Any]]:
+        """When summer time ends an hour comes twice. Its second rows get a table that states its offset."""
+        if self.zone is None or (layout.utc_offset is not None and not self.stamps.ignore_offsets):
+            return [(layout, slice(None))]
+        order = -1 if stamps[0] > stamps[-1] + 3600 else 1
+        summer, winter = (zone_offsets(stamps, self.zone, fold) for fold in (0, 1))
+        earlier = np.maximum.accumulate(np.r_[self.last_stamp, stamps[::order][:-1]])[::order]
+        has_turned = (stamps <= earlier) & (earlier - stamps < DAY)
+        if not (again := (winter < summer) & has_turned).any():
+            return [(layout, slice(None))]
+        parts = [(layout, ~again), (layout._replace(utc_offset=int(winter[again][0])), again)]
+        return [(own, rows) for own, rows in parts if rows.any()]
+
+
+def _report_bad_rows(cells: Cells, good: NDArray[np.bool_], header: Header, reading: Reading) -> None:
     problems = []
     if cells.ragged:
         cause = f"do not have the header's {header.width} cells, such as {cells.ragged[0][:60]!r}"
         problems.append((len(cells.ragged), cause, "check its separators, quotes and decimal marks"))
     if len(bad := np.flatnonzero(~good & np.isfinite(cells.values).any(axis=0))):
         example = " ".join(texts[bad[0]].as_py() or "" for texts in cells.times.values())[:60]
-        remedy = "check date_order, and that no spreadsheet has rounded the stamps"
+        remedy = "check the order of day and month, and that no spreadsheet has rounded the stamps"
         problems.append((len(bad), f"have no readable time stamp, such as {example!r}", remedy))
     for count, cause, remedy in problems:
         if count > good.sum() and not reading.appended:
             raise BadInputError(Refusal.DAMAGED, f"{count} rows {cause}; {remedy}")
         reading.notes.append(f"skipped {count} rows that {cause}")
-    if not good.any():
-        return []
-    steps = np.diff(np.unique(stamps[good]))
-    if not reading.appended and len(steps) > 2 and steps.min() > 3660:
-        cause = f"its rows are {steps.min() / 3600:g} hours apart"
-        raise BadInputError(Refusal.COVERAGE, f"{cause}; opsd needs a step of an hour or less")
-    layout = header.layout._replace(utc_offset=0) if reader.in_utc else header.layout
-    table = Table(
-        member,
-        layout,
-        stamps[good].astype(np.int64),
-        spans[good].clip(0, 2**30).astype(np.int32),
-        cells.values,
-        cells.texts,
-    )
-    return [table if good.all() else replace(table, values=cells.values[:, good])]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime, timedelta, tzinfo
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from opsd.errors import BadInputError, Refusal
+from opsd.formats.tables import UndecidedError
 
 DAY = 86400
 _EPOCH = date(1970, 1, 1).toordinal()
@@ -24,22 +24,47 @@ _DATE_AND_TIME = (
     r"^(?P<date>.*?)(?:(?:[\sT,_]+|\sat\s)(?P<time>\d{1,2}:\d.*|\d{4}(?:\d\d)?(?:Z|[+-][\d:]+)))?$"
 )
 _TIME = re.compile(
-    r"(\d{1,2})[:.h](\d{1,2})(?:[:.](\d{1,2}(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?"
+    r"(\d{1,2})[:.h](\d{1,2})(?:[:.](\d{1,2}(?:[.,]\d+)?))?\s*(?:([ap])(?:\.?m\.?)?)?"
     r"\s*(z|utc|gmt)?\s*(?:([+-])(\d{1,2}):?(\d\d)?)?"
 )
+_ZONE = re.compile(r"(?i)(?<![a-z])(?:gmt|utc)(?![a-z])\s*+(?:([+-])\s*(\d{1,2}):?(\d\d)?|(?!\d))")
+# Hours ahead of UTC. CST, IST and BST are left out, because each names several zones.
+_ZONE_NAMES = {
+    "EST": -5,
+    "EDT": -4,
+    "CDT": -5,
+    "MST": -7,
+    "MDT": -6,
+    "PST": -8,
+    "PDT": -7,
+    "KST": 9,
+    "JST": 9,
+}
+_ZONE_NAMES |= {"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "AKST": -9, "AKDT": -8, "NZST": 12, "NZDT": 13}
 Floats = NDArray[np.float64]
 
 
 @dataclass
 class StampReader:
-    """Reads one file's stamps, and remembers the date order that they proved."""
+    """Reads one file's stamps, and remembers the date order and the kind of number that they proved."""
 
     date_order: str | None
+    ignore_offsets: bool = False
+    is_unix: bool = False
     # The offset of the station's clock is not known here, so stamps that carry one are turned into UTC.
     in_utc: bool = False
 
     def read(self, cells: Mapping[str, pa.Array]) -> tuple[Floats, Floats]:
         """Each row's stamp, NaN if unreadable, and its length in seconds, 0 if the file does not say."""
+        if "zone" in cells:
+            stamps, spans = self.read({role: texts for role, texts in cells.items() if role != "zone"})
+            offsets = _each(
+                cells["zone"], lambda text: np.nan if (own := stated_offset(text)) is None else own
+            )
+            if self.in_utc or self.ignore_offsets or np.isnan(offsets).all():
+                return stamps, spans
+            self.in_utc = True
+            return stamps - offsets, spans
         if "start" in cells and "end" in cells:
             start, end = (self._seconds(_only(cells, role)) for role in ("start", "end"))
             span = np.mod(end - start, DAY) if "date" in cells else end - start
@@ -92,13 +117,14 @@ class StampReader:
             digits // 100.0**k % (1e4 if k == 5 else 100) for k in range(5, -1, -1)
         )
         compact = _civil_days(year, month, day) * DAY + _day_seconds(hour, minute, second)
-        is_unix = (numbers > 6e8) & (numbers < 1.9e9)
-        self.in_utc |= bool(is_unix.sum() > len(numbers) / 2)
+        # From 2030 on, a few Unix times in a hundred also spell a YYYYMMDDhh, so the others decide.
+        is_unix = (numbers > 6e8) & (numbers < _LATEST)
+        self.is_unix |= bool((is_unix & np.isnan(compact)).sum() > np.isfinite(compact).sum())
+        is_unix &= self.is_unix
+        self.in_utc |= bool(is_unix.any())
         # Spreadsheets keep too few digits for seconds.
         serial = np.rint((numbers - _EXCEL_1970) * 1440) * 60
-        return np.select(
-            [(numbers > 2e4) & (numbers < 1e5), is_unix & self.in_utc], [serial, numbers], compact
-        )
+        return np.select([(numbers > 2e4) & (numbers < 1e5), is_unix], [serial, numbers], compact)
 
     def _clock(self, texts: pa.Array, empty: float) -> Floats:
         return _each(texts, lambda text: self._time(text) if text else empty)
@@ -117,6 +143,8 @@ class StampReader:
         seconds = hours * 3600 + int(minute) * 60 + _number(second or "0")
         if seconds > DAY or int(minute) > 59:
             return np.nan
+        if self.ignore_offsets:
+            return seconds
         self.in_utc |= bool(zone or sign)
         return seconds - int(f"{sign or '+'}1") * (int(zone_hours or 0) * 3600 + int(zone_minutes or 0) * 60)
 
@@ -139,12 +167,41 @@ class StampReader:
         (order, days), *others = readings.items()
         for _, other in others:
             if len(differing := np.flatnonzero(np.nan_to_num(days) != np.nan_to_num(other))):
-                choices = " or ".join(f'"{order}"' for order in readings)
+                # Rows follow each other, so the order that spreads them least is the likeliest.
+                orders = sorted(readings, key=lambda o: np.nanmax(readings[o]) - np.nanmin(readings[o]))
+                choices = " or ".join(f'"{order}"' for order in orders)
                 cause = f"the date {spelled[differing[0]]!r} can be read in more than one order"
-                raise BadInputError(Refusal.AMBIGUOUS, f"{cause}; set date_order = {choices} for the station")
+                raise UndecidedError(
+                    f"{cause}; set date_order = {choices} for the station", "date_order", orders
+                )
         if not others:
             self.date_order = order
         return days[encoded.indices.to_numpy()]
+
+
+def stated_offset(text: str) -> int | None:
+    """The seconds ahead of UTC that a name such as "Date Time, GMT-07:00" or "Date-Time (EDT)" states."""
+    if zone := _ZONE.search(text):
+        return int(f"{zone[1] or '+'}1") * (int(zone[2] or 0) * 3600 + int(zone[3] or 0) * 60)
+    names = re.findall(r"(?<![A-Z])[A-Z]{2,3}T(?![A-Z])", text)
+    return _ZONE_NAMES[names[0]] * 3600 if len(names) == 1 and names[0] in _ZONE_NAMES else None
+
+
+def zone_offsets(stamps: NDArray[Any], zone: tzinfo, fold: int) -> NDArray[np.int64]:
+    """A zone's seconds ahead of UTC at these readings of its clock. `fold` is 1 the second time round."""
+    # Zones change on the half hour.
+    halves, index = np.unique(stamps // 1800, return_inverse=True)
+    start = datetime(1970, 1, 1, tzinfo=zone)
+    moments = ((start + timedelta(minutes=30 * int(half))).replace(fold=fold) for half in halves)
+    return np.array([(moment.utcoffset() or timedelta()).total_seconds() for moment in moments], np.int64)[
+        index
+    ]
+
+
+def with_closing_midnights(stamps: Floats, previous: float) -> Floats:
+    """Some loggers write 24:00 as 00:00 of the day that is ending, which then follows that day's evening."""
+    back = np.r_[previous, stamps[:-1]] - stamps
+    return stamps + DAY * ((stamps % DAY == 0) & (back >= DAY * 3 / 4) & (back < DAY))
 
 
 def floats(array: pa.Array) -> Floats:

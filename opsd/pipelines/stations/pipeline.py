@@ -1,6 +1,7 @@
 """The stations pipeline as the daemon knows it."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from opsd.contract.intake import TableReader, Tables
@@ -19,17 +20,20 @@ if TYPE_CHECKING:
 # A month's scene reaches this far into its neighbours. Whole days, and with any clock less than a February.
 MARGIN_HOURS = 648
 
-# Rows are kept as written, so only the settings that decide how stamps are read shape a scene.
-_READING = frozenset({"time_column", "date_order"})
+# Rows are kept as written, so only the settings that decide how they are read shape a scene.
+_READING = frozenset({"time_column", "date_order", "where", "timezone", "ignore_file_offset"})
 _DERIVING = frozenset(
     {"latitude", "longitude", "elevation", "utc_offset", "columns", "stamps", "missing_values"}
     | {"min_coverage", "exclude", "max_gap_hours", "license"}
+    | {"timezone", "ignore_file_offset", "ignore_columns", "accept", "adjust"}
 )
 
 
 def _needs(series: Series, configured: Mapping[Series, PipelineSettings]) -> list[Need]:
-    # Scenes are cut by the logger's clock, which is less than a day from UTC.
-    reach = (MARGIN_HOURS + 24) * HOUR
+    # Scenes are cut by the logger's clock, which is less than a day from UTC unless the operator shifts it.
+    settings = configured.get(series)
+    shift = settings.widest_shift if isinstance(settings, StationSettings) else 0
+    reach = (MARGIN_HOURS + 24) * HOUR + timedelta(seconds=shift)
     return [Need(series, before=reach, after=reach)]
 
 
@@ -78,7 +82,7 @@ PIPELINE = Pipeline(
     needs=_needs,
     compose=_compose,
     prepare_version=1,
-    algorithm_version=1,
+    algorithm_version=2,
     scene_settings=_READING,
     product_settings=_DERIVING,
     needs_model=False,

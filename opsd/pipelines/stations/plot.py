@@ -10,14 +10,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from opsd.pipelines.stations.variables import COVARIATES, TARGETS, VARIABLES, Flag
+from opsd.learning.scores import Z90
+from opsd.pipelines.stations.variables import VARIABLES, Flag
 
 _MEASURED, _FILLED, _REJECTED, _GAP = "#1f3b57", "#e08214", "#c51b7d", "#e6e6e6"
-_SIGMAS_FOR_90_PERCENT = 1.645
 
 
 def plot(dataset: xr.Dataset, point: tuple[float, float] | None = None) -> Figure:
-    names = [name for name in TARGETS if name in dataset] or [name for name in COVARIATES if name in dataset]
+    names = [name for name in VARIABLES if name in dataset]
     height = 1.1 + 1.55 * len(names)
     figure = Figure(figsize=(12, height), dpi=110)
     figure.subplots_adjust(0.075, 0.55 / height, 0.985, 1 - 0.7 / height, hspace=0.12)
@@ -63,7 +63,7 @@ def _panel(axes: Axes, dataset: xr.Dataset, name: str) -> None:
     # Fills are drawn on to the measurements at their ends, so that a single hour shows.
     for hours, style in ((filled & ~provisional, "-"), (provisional, ":")):
         axes.plot(time, np.where(_widened(hours), values, np.nan), style, color=_FILLED, linewidth=1.1)
-    half = _SIGMAS_FOR_90_PERCENT * np.nan_to_num(companion("_uncertainty"))
+    half = Z90 * np.nan_to_num(companion("_uncertainty"))
     low, high = (np.clip(values + sign * half, *limits.accepted) for sign in (-1, 1))
     axes.fill_between(time, low, high, where=_widened(filled), color=_FILLED, alpha=0.25, linewidth=0)
 

@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 
 from opsd.contract.intake import Ingested
 from opsd.errors import BadInputError, Refusal
+from opsd.formats.tables.header import Layout
 from opsd.formats.tables.reader import Table, read_tables
-from opsd.pipelines.stations.ingest import quality
-from opsd.pipelines.stations.ingest.columns import answers_to, choose_columns, foreign_units
-from opsd.pipelines.stations.ingest.hourly import HOUR, hourly_series, utc_stamps
+from opsd.pipelines.stations.ingest.clock import HOUR, utc_stamps, widest_offset
+from opsd.pipelines.stations.ingest.columns import choose_columns
+from opsd.pipelines.stations.ingest.month import checked_month
+from opsd.pipelines.stations.ingest.notes import absent_columns, table_notes, why_nothing_is_used
 from opsd.pipelines.stations.ingest.rows import (
     Rows,
     by_layout,
@@ -27,15 +29,12 @@ from opsd.pipelines.stations.ingest.rows import (
     superseded,
     to_scene,
 )
-from opsd.pipelines.stations.ingest.samples import read_samples
 from opsd.pipelines.stations.pipeline import MARGIN_HOURS
 from opsd.pipelines.stations.settings import StationSettings
-from opsd.pipelines.stations.variables import COVARIATES, TARGETS, VARIABLES
-from opsd.times import format_time, months, next_month
+from opsd.times import months, next_month
 
 # The rows that a month reads: its margin, and the rows that straddle the margin's ends.
 _REACH = (MARGIN_HOURS + 2) * HOUR
-_WIDEST_OFFSET = 15 * HOUR
 
 
 def ingest(
@@ -45,14 +44,10 @@ def ingest(
     scenes: Mapping[str, xr.Dataset],
     settings: StationSettings,
 ) -> Ingested:
-    reading = read_tables(path, cursor, settings.time_column, settings.date_order)
-    if not reading.appended and not any(choose_columns(table.layout, settings) for table in reading.tables):
-        names = ", ".join(column.name for column in reading.tables[0].layout.columns[:12])
-        remedy = f"name them under [stations.{settings.name}.columns]"
-        raise BadInputError(
-            Refusal.FOREIGN, f"none of its columns ({names}) is a measured variable that opsd knows; {remedy}"
-        )
-    blocks = [_rows(table, origin) for table in reading.tables]
+    reading = read_tables(path, cursor, settings.reading)
+    blocks = [table_rows(table, origin) for table in reading.tables]
+    if not reading.appended and not any(choose_columns(rows.layout, settings) for rows in blocks):
+        raise BadInputError(Refusal.FOREIGN, why_nothing_is_used(blocks[0], settings))
     # What a rewritten file no longer holds goes, if it lies among the rows that it does hold.
     rewritten: dict[str, NDArray[np.int64]] = {}
     for rows in () if reading.appended else blocks:
@@ -62,22 +57,29 @@ def ingest(
     slots: set[datetime] = set()
     latest: list[Rows] = []
     stamps = [np.empty(0, np.int64)]
+    stored: set[Layout] = set()
     for label, added in _by_month(blocks):
         before = from_scene(scenes[label]) if label in scenes else []
+        stored |= {rows.layout for rows in before}
         latest = by_layout([*(_outliving(rows, rewritten) for rows in before), *added])
         stamps += [utc_stamps(rows, settings) for rows in latest]
         if len(differing := changed_stamps(before, latest)):
             changed[label] = to_scene(latest, settings.name)
-            offsets = [int(rows.stamps[0] - utc_stamps(rows, settings)[0]) for rows in before + latest]
+            offsets = np.concatenate([rows.stamps - utc_stamps(rows, settings) for rows in before + latest])
             slots.update(
                 months(
-                    _time(differing.min() - max(offsets) - _REACH),
-                    _time(differing.max() - min(offsets) + _REACH + 1),
+                    _time(differing.min() - offsets.max() - _REACH),
+                    _time(differing.max() - offsets.min() + _REACH + 1),
                 )
             )
     every = np.unique(np.concatenate(stamps))
     trusted = every[~strays(every)]
-    notes = [*reading.notes, *_advice(reading.tables, blocks, latest, reading.appended, settings)]
+    notes = list(reading.notes)
+    # A file that grows is not told again.
+    for table, rows in () if reading.appended else zip(reading.tables, blocks, strict=True):
+        notes += table_notes(rows, table.texts, settings, is_new=rows.layout not in stored)
+        notes += _stamp_notes(table)
+    notes += () if reading.appended else absent_columns([*blocks, *latest], settings)
     newest = _time(trusted[-1]) if len(trusted) else None
     return Ingested(changed, reading.cursor, frozenset(slots), newest, tuple(dict.fromkeys(notes)))
 
@@ -86,7 +88,7 @@ def _time(seconds: Any) -> datetime:
     return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=int(seconds))
 
 
-def _rows(table: Table, origin: str) -> Rows:
+def table_rows(table: Table, origin: str) -> Rows:
     origin = f"{origin}#{table.member}" if table.member else origin
     own = np.zeros(len(table.stamps), np.int32)
     return Rows(table.layout, table.stamps, table.spans, table.values, own, (origin,))
@@ -109,40 +111,10 @@ def _outliving(rows: Rows, rewritten: Mapping[str, NDArray[np.int64]]) -> Rows:
     return rows
 
 
-def _advice(
-    tables: Sequence[Table],
-    blocks: Sequence[Rows],
-    latest: Sequence[Rows],
-    appended: bool,
-    settings: StationSettings,
-) -> Iterator[str]:
-    """What the operator should know about a file. A file that grows is not told again."""
-    if appended:
-        return
-    for table, rows in zip(tables, blocks, strict=True):
-        chosen = choose_columns(table.layout, settings)
-        for variable, choice in (foreign_units(table.layout, chosen) | dict(chosen)).items():
-            if (variable in chosen or variable in TARGETS) and (
-                problem := read_samples(rows, variable, choice, settings).problem
-            ):
-                yield problem
-            if count := table.texts.get(choice.name):
-                yield f"{count} cells of {choice.name} hold text, and count as missing"
-        yield from _stamp_advice(table, settings)
-    columns = {column for rows in (*blocks, *latest) for column in rows.layout.columns}
-    for variable, mapped in settings.columns.items():
-        if mapped.column and not any(
-            answers_to(column, name) for column in columns for name in mapped.column
-        ):
-            yield f"no file of its month has the column {mapped.column[0]!r}, which is set for {variable}"
-
-
-def _stamp_advice(table: Table, settings: StationSettings) -> Iterator[str]:
-    if table.layout.utc_offset not in (None, settings.offset_seconds):
-        yield f"its stamps state their own offset from UTC, which is used in place of {settings.utc_offset}"
+def _stamp_notes(table: Table) -> Iterator[str]:
     stamps = np.unique(table.stamps)
     if repeats := len(table.stamps) - len(stamps):
-        yield f"{repeats} rows repeat a stamp; the last row of each counts"
+        yield f"{repeats} rows repeat a stamp; the last row of each counts (for summer time, set timezone)"
     if 0 < len(alone := stamps[strays(stamps)]) < len(stamps):
         example = f"{_time(alone[0]):%Y-%m-%d %H:%M}"
         yield f"{len(alone)} rows are over a day from any other and are not used, such as {example}"
@@ -153,41 +125,16 @@ def month_scene(
 ) -> xr.Dataset | None:
     first, end = int(month.timestamp()), int(next_month(month).timestamp())
     # A month without rows is not worth loading its neighbours for.
-    if not _labels(first - _WIDEST_OFFSET, end + _WIDEST_OFFSET, scenes):
+    offset = widest_offset(settings)
+    if not _labels(first - offset, end + offset, scenes):
         return None
     blocks = by_layout(
         _within(rows, first - _REACH, end + _REACH, settings)
-        for label in _labels(first - _REACH - _WIDEST_OFFSET, end + _REACH + _WIDEST_OFFSET, scenes)
+        for label in _labels(first - _REACH - offset, end + _REACH + offset, scenes)
         for rows in from_scene(scenes[label])
     )
-    start, hours = first - MARGIN_HOURS * HOUR, (end - first) // HOUR + 2 * MARGIN_HOURS
-    found = hourly_series(blocks, start, hours, settings)
-    series = {name: found[name] for name in TARGETS + COVARIATES if name in found}
-    if not any(np.isfinite(own.observed[MARGIN_HOURS:-MARGIN_HOURS]).any() for own in series.values()):
-        return None
-    quality.check(series, start, settings)
-
-    variables: dict[str, Any] = {}
-    for name, own in series.items():
-        attrs = {"units": VARIABLES[name].units, "source_column": "; ".join(own.columns)}
-        variables[name] = ("time", own.accepted.astype(np.float32), attrs)
-        if name in TARGETS:
-            variables[f"{name}_observed"] = ("time", own.observed.clip(-1e30, 1e30).astype(np.float32))
-            variables[f"{name}_flag"] = ("time", own.flags)
-    variables["logged"] = (
-        "time",
-        np.logical_or.reduce([own.logged for own in series.values()]).astype(np.int8),
-    )
-    times = (start + HOUR * np.arange(1, hours + 1)).astype("datetime64[s]").astype("datetime64[ns]")
-    described: dict[str, Any] = {
-        "station": settings.name,
-        **settings.model_dump(include={"latitude", "longitude", "elevation"}),
-        "slot": format_time(month),
-        "inputs": json.dumps(_inputs(blocks)),
-    }
-    problems = "\n".join(dict.fromkeys(problem for own in series.values() for problem in own.problems))
-    described |= {key: text for key, text in (("comment", problems), ("license", settings.license)) if text}
-    return xr.Dataset(variables, {"time": times}, described)
+    scene = checked_month(blocks, month, settings)
+    return None if scene is None else scene.assign_attrs(inputs=json.dumps(_inputs(blocks)))
 
 
 def _labels(first: int, end: int, scenes: Mapping[str, xr.Dataset]) -> list[str]:
@@ -195,7 +142,8 @@ def _labels(first: int, end: int, scenes: Mapping[str, xr.Dataset]) -> list[str]
 
 
 def _within(rows: Rows, first: int, end: int, settings: StationSettings) -> Rows:
-    rows = rows[slice(*np.searchsorted(utc_stamps(rows, settings), [first, end]))]
+    stamps = utc_stamps(rows, settings)
+    rows = rows[(stamps >= first) & (stamps < end)]
     if rows.layout.stamps != "instant":
         return rows
     # A HOBO event has a row of its own, with a number and no readings, which would look like a shorter step.

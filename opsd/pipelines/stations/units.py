@@ -1,5 +1,6 @@
 """The units that station values come in, however they are spelled."""
 
+import math
 import re
 import unicodedata
 from functools import lru_cache
@@ -7,11 +8,12 @@ from typing import NamedTuple
 
 
 class Unit(NamedTuple):
-    """The product's value is `value * scale + offset`."""
+    """The product's value is `value * scale + offset`, times the row's seconds to `step_power`."""
 
     scale: float
     offset: float = 0
     spellings: str = ""
+    step_power: int = 0
 
 
 # The first unit of each quantity is the product's.
@@ -22,7 +24,7 @@ UNITS = {
         "degF": Unit(5 / 9, -160 / 9, "f of fahrenheit degfahrenheit"),
     },
     "share": {
-        "%": Unit(1, 0, "percent pct %rh rh% %vol vol% %vwc %vv"),
+        "%": Unit(1, 0, "percent pct %rh rh% %vol vol% %vwc %vv %/100"),
         "fraction": Unit(100, 0, "1 01 frac m3m3 cm3cm3 mm vv"),
     },
     "speed": {
@@ -32,7 +34,11 @@ UNITS = {
         "mph": Unit(0.44704, 0, "mileshour"),
         "cm/s": Unit(0.01),
     },
-    "direction": {"degrees": Unit(1, 0, "deg o on degn degfromnorth decimaldeg °")},
+    "direction": {
+        "degrees": Unit(1, 0, "deg o on degn degfromnorth degfromn decimaldeg °"),
+        "10 degrees": Unit(10, 0, "10sdeg"),
+        "radians": Unit(180 / math.pi, 0, "rad"),
+    },
     "pressure": {
         "hPa": Unit(1, 0, "mb mbar millibar millibars"),
         "kPa": Unit(10),
@@ -45,8 +51,23 @@ UNITS = {
         "cm": Unit(10),
         "m": Unit(1000),
         "in": Unit(25.4, 0, "inch inches"),
+        "mm/h": Unit(1 / 3600, 0, "mm/hr mmh-1", step_power=1),
     },
-    "flux": {"W/m2": Unit(1, 0, "w1m2 wm wattsm2 wattsmeter2"), "kW/m2": Unit(1000)},
+    "height": {
+        "m": Unit(1, 0, "meter meters metre metres"),
+        "cm": Unit(0.01),
+        "mm": Unit(0.001),
+        "in": Unit(0.0254, 0, "inch inches"),
+    },
+    "flux": {
+        "W/m2": Unit(1, 0, "w1m2 wm wmeter2 wattm2 wattsm2 wattsmeter2"),
+        "kW/m2": Unit(1000),
+        # Energy over the row's interval.
+        "MJ/m2": Unit(1e6, step_power=-1),
+        "kJ/m2": Unit(1e3, step_power=-1),
+        "J/cm2": Unit(1e4, step_power=-1),
+        "J/m2": Unit(1, step_power=-1),
+    },
 }
 QUANTITIES = {
     **dict.fromkeys(("Ta", "Ts"), "temperature"),
@@ -55,6 +76,7 @@ QUANTITIES = {
     "WD": "direction",
     "P": "pressure",
     "Prec": "depth",
+    "snow_depth": "height",
     **dict.fromkeys(("Rn", "G0", "H", "LE", "SW", "SW_OUT", "LW_IN", "LW_OUT"), "flux"),
 }
 

@@ -42,9 +42,11 @@ VARIABLES = {
     ),
     "LW_IN": Variable("incoming longwave", "surface_downwelling_longwave_flux_in_air", "W m-2", 40, 700),
     "LW_OUT": Variable("outgoing longwave", "surface_upwelling_longwave_flux_in_air", "W m-2", 40, 950),
+    "snow_depth": Variable("snow depth", "surface_snow_thickness", "m", 0, 15, (-0.1, 15)),
 }
 # In the order of the paper's cascade.
 TARGETS = ("Ta", "RH", "WS", "SWC", "Ts", "Rn")
+# What else the filler draws on.
 COVARIATES = ("WD", "P", "Prec", "G0", "H", "LE", "SW")
 # The signs with which the four components add up to Rn.
 RADIATION = {"SW": 1, "SW_OUT": -1, "LW_IN": 1, "LW_OUT": -1}
@@ -67,3 +69,33 @@ class Flag(IntFlag):
     PROBE_FAULT = 2048
     EXCLUDED = 4096
     OUTSIDE_RECORD = 8192
+    IMPLAUSIBLE = 2**14
+    ICED = 2**15
+    COVERED = 2**16
+    AGAINST_SUN = 2**17
+    AGAINST_TWIN = 2**18
+    CALM = 2**19
+    STAND_IN = 2**20
+    LUMPED = 2**21
+    CLOCK_SUSPECT = 2**22
+    ADJUSTED = 2**23
+    ACCEPTED = 2**24
+
+
+# The bits that take a measurement out of the product, unless it is ACCEPTED.
+REJECTIONS = (
+    Flag.TOO_FEW_SAMPLES
+    | Flag.OUT_OF_RANGE
+    | Flag.WRONG_UNIT
+    | Flag.STUCK
+    | Flag.SPIKE
+    | Flag.OUTLIER
+    | Flag.PROBE_FAULT
+    | Flag.EXCLUDED
+    | Flag.IMPLAUSIBLE
+    | Flag.ICED
+    | Flag.COVERED
+    | Flag.AGAINST_SUN
+    | Flag.AGAINST_TWIN
+    | Flag.CALM
+)

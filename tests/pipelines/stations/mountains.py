@@ -90,7 +90,7 @@ def _witness(hours, others, name):
 
 
 def _icing(hours, others):
-    """Three hours or more at rest in frost, while the witness has 3 m/s. Under 1.5 m/s it shows a true calm."""
+    """Three hours at rest in frost, while the witness has 3 m/s. Under 1.5 m/s it shows a true calm."""
     faulty, doubtful = np.zeros((2, len(hours)), bool)
     if "WS" in hours:
         wind = hours.WS_2 if "WS_2" in hours else _witness(hours, others, "WS").mean(axis=1)
@@ -103,16 +103,16 @@ def _icing(hours, others):
 
 
 def _cover(hours, others):
-    """The sensor that faces down reads a fifth more, or for three hours every neighbour reads four times as much."""
+    """The sensor that faces down reads a fifth more, or for three hours all neighbours read four times it."""
     faulty, doubtful = np.zeros((2, len(hours)), bool)
     if "SW_OUT" in hours:
         faulty |= (hours.SW_OUT > 50) & (hours.SW_OUT > 1.2 * hours.SW)
         doubtful |= (hours.SW_OUT > 10) & (hours.SW_OUT > hours.SW)
     elif "SW" in hours:
         around = _witness(hours, others, "SW").min(axis=1)
-        for episode in episodes((around > 200) & (hours.SW < around / 4) & (hours.Ta < 0)):
+        for episode in episodes((around > 200) & (around / 4 > hours.SW) & (hours.Ta < 0)):
             faulty[episode] = episode.stop - episode.start >= 3
-        doubtful |= (hours.Ta < 2) & ~(hours.SW >= around / 2) & ~(hours.SW > 100) & (around != 0)
+        doubtful |= (hours.Ta < 2) & ~(around / 2 <= hours.SW) & ~(hours.SW > 100) & (around != 0)
     return faulty, doubtful & ~faulty
 
 

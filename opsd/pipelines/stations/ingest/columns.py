@@ -1,197 +1,251 @@
-"""Which column of a table is which variable, and in what unit."""
+"""Which column of a table is which variable, as far as names can tell."""
 
 import re
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Literal
 
-from opsd.formats.tables.header import Column, Layout
+from opsd.formats.tables.header import Layout
+from opsd.pipelines.stations.ingest.layouts import Label, Meaning, catalogue, known_layout, labels
 from opsd.pipelines.stations.settings import ColumnChoice, StationSettings
 from opsd.pipelines.stations.units import QUANTITIES, conversion
 
-# Standard names without separators or capitals, the best first.
-_NAMES = {
-    "Ta": "ta tair airt airtc airtf airtemp airtemperature tempair temperature temp",
-    "RH": "rh relhum relativehumidity relhumidity rhair airrh humidity",
-    "WS": "ws windspeed windspd wspd",
-    "SWC": "swc vwc ms soilwatercontent watercontent soilmoisture",
-    "Ts": "ts tsoil soilt soiltc soiltemp soiltemperature",
-    "Rn": "rn netrad rnet netradiation",
-    "WD": "wd winddir winddirection wdir",
-    "P": "pa press pressure airpressure bp baro",
-    "Prec": "prec precip precipitation rain rainfall prain",
-    "G0": "g0 g shf soilheatflux",
-    "H": "h hs",
-    "LE": "le",
-    "SW": "sw swin swdown rg rsd dr slrfd slrw solarradiation",
-    "SW_OUT": "swout swup rsu ur",
-    "LW_IN": "lwin lwdown rld dlr",
-    "LW_OUT": "lwout lwup rlu ulr",
-}
-_STEMS = {
-    name: (variable, rank) for variable, names in _NAMES.items() for rank, name in enumerate(names.split())
-}
-_PLAIN = {"avg", "mean", "tot", "total", "sum", "smp", "s", "d1", "wvt", "cor", "pi", "w"}
+_MEANS = {"avg", "average", "mean", "wvt", "wvc"}
+_SAMPLES = {"smp", "samp", "sample", "inst"}
+_SUMS = {"tot", "total", "sum"}
+_PLAIN = _MEANS - {"wvc"} | _SAMPLES | _SUMS | {"s", "d1", "cor", "pi", "w"}
 _FILLED = {"f", "mds"}
-# Tags that make a column something else: an extreme, a spread, a raw signal, a model, another sensor.
-_OTHER = re.compile(
-    r"m|x|max|min|sd\d?|std|sigma|gust|iu|sf|iscal|qc|flag|era|pot|dif|out|sonic|panel|int|soil"
+# Tags and statistics that make a column an extreme, a spread, a flag, a raw signal or a model's.
+BY_PRODUCTS = re.compile(
+    r"x|max(imum)?|min(imum)?|hi|low|peak|gust|sd[v\d]?|std|stdev|dev|sigma|tm[xn]|smm"
+    r"|iu|sf|iscal|qc|qc\w+|flag|source|test|era|pot|f|mds"
 )
-_DEPTHS = {"m": 100.0, "cm": 1.0, "mm": 0.1, "": 1.0}
+_OTHER_SENSORS = {"m", "dif", "out", "sonic", "panel", "int", "soil"}
+_CENTIMETRES = {"m": 100.0, "cm": 1.0, "mm": 0.1, "": 1.0}
+# Of several heights, those of a standard screen and mast win.
+_STANDARD_HEIGHTS = {"Ta": 200, "RH": 200, "WS": 1000, "WD": 1000}
 
 
 @dataclass(frozen=True)
 class Choice:
-    """A variable's column in one table."""
+    """A column that may hold a variable."""
 
     index: int
     name: str
     # The lowest wins, within a table and between tables.
     rank: tuple[object, ...]
+    meaning: Meaning
+    # Who says so. "own name" is the variable's name in the product, which comes with the product's unit.
+    basis: Literal["settings", "layout", "own name", "name"]
     # Empty where nobody states one.
     unit: str = ""
     configured_unit: bool = False
+    statistic: Literal["mean", "sample", "sum", ""] = ""
     # For a column that a network filled, the column that is 0 where it was measured.
     measured: int | None = None
 
 
-def choose_columns(layout: Layout, settings: StationSettings) -> Mapping[str, Choice]:
-    return _choose(layout, tuple(settings.columns.items()))
+def choose_columns(layout: Layout, settings: StationSettings) -> dict[str, Choice]:
+    return {variable: own[0] for variable, own in candidates(layout, settings).items()}
+
+
+def candidates(layout: Layout, settings: StationSettings) -> Mapping[str, tuple[Choice, ...]]:
+    """Each variable's sensors, the best first."""
+    return _candidates(layout, tuple(settings.columns.items()), settings.ignore_columns)
 
 
 @lru_cache(maxsize=1024)
-def _choose(layout: Layout, mapping: tuple[tuple[str, ColumnChoice], ...]) -> Mapping[str, Choice]:
-    wanted = dict(mapping)
-    mapped = {name: _mapped(layout, choice.column) for name, choice in mapping if choice.column}
-    taken = {choice.index for choices in mapped.values() for choice in choices}
-    candidates = dict(mapped)
-    for index in range(len(layout.columns)):
-        variable, choice = _recognised(layout, index)
-        if choice and variable not in mapped and index not in taken:
-            candidates.setdefault(variable, []).append(choice)
-    chosen = {}
-    for variable, choices in candidates.items():
-        if variable in wanted and (units := wanted[variable].units):
-            choices = [replace(choice, unit=units, configured_unit=True) for choice in choices]
+def _candidates(
+    layout: Layout, mapping: tuple[tuple[str, ColumnChoice], ...], ignored: tuple[str, ...]
+) -> Mapping[str, tuple[Choice, ...]]:
+    found = {
+        variable: _mapped(layout, variable, choice.column) for variable, choice in mapping if choice.column
+    }
+    absent = {variable for variable, choices in found.items() if not choices}
+    taken = {choice.index for choices in found.values() for choice in choices}
+    for index, label in enumerate(labels(layout)):
+        is_free = index not in taken and not any(answers_to(label, name) for name in ignored)
+        if is_free and (choice := recognised(layout, index)) and choice.meaning.variable not in absent:
+            found.setdefault(choice.meaning.variable, []).append(choice)
+    units = {variable: choice.units for variable, choice in mapping}
+    result = {}
+    for variable, choices in found.items():
+        choices.sort(key=lambda choice: (choice.basis != "settings", choice.rank))
+        if unit := units.get(variable):
+            # The setting speaks of the column that is used, not of the variable's other sensors.
+            choices[:1] = [replace(choice, unit=unit, configured_unit=True) for choice in choices[:1]]
         # A standard name in a foreign unit, such as hail in hits/cm2 under H, is another quantity.
-        usable = [c for c in choices if not c.unit or conversion(QUANTITIES[variable], c.unit)]
-        if usable or (choices and variable in mapped):
-            chosen[variable] = min(usable or choices, key=lambda choice: choice.rank)
-    return chosen
+        if usable := tuple(c for c in choices if c.basis == "settings" or not has_foreign_unit(c)):
+            result[variable] = usable
+    return result
 
 
-def foreign_units(layout: Layout, chosen: Mapping[str, Choice]) -> dict[str, Choice]:
-    """Columns with a variable's name that were passed over because of their unit."""
-    taken = {choice.index for choice in chosen.values()}
-    found = (_recognised(layout, index) for index in range(len(layout.columns)) if index not in taken)
+def has_foreign_unit(choice: Choice) -> bool:
+    return bool(choice.unit) and conversion(QUANTITIES[choice.meaning.variable], choice.unit) is None
+
+
+def answers_to(label: Label, name: str) -> bool:
+    """A column is named in full, without its unit, or by a HOBO sensor's serial number."""
+    return name.strip().casefold() in (label.unique.casefold(), label.proper.casefold(), label.serial or None)
+
+
+def _mapped(layout: Layout, variable: str, names: tuple[str, ...]) -> list[Choice]:
+    choices = []
+    for rank, name in enumerate(names):
+        for index, label in enumerate(labels(layout)):
+            if answers_to(label, name):
+                choice = as_variable(layout, index, variable)
+                choices.append(replace(choice, rank=(rank, label.unique != name), basis="settings"))
+    return choices
+
+
+def as_variable(layout: Layout, index: int, variable: str) -> Choice:
+    """A column taken for a variable, with whatever its name and its layout say about it."""
+    if (known := recognised(layout, index)) and known.meaning.variable == variable:
+        return known
+    label = labels(layout)[index]
+    # In a name of one word, that word is no unit: M, F and IN name other things.
+    units = (word for word in label.words[1:] if _is_unit(variable, word) and word not in ("in", "1", "01"))
+    unit = label.unit or next(units, "")
+    measured = _measured_flag(layout, label) if _FILLED & set(label.words) else None
+    statistic = _statistic(layout, index, label.words)
+    return Choice(
+        index, label.unique, (), Meaning(variable=variable), "name", unit, False, statistic, measured
+    )
+
+
+@cache
+def _standard_names() -> dict[str, tuple[Meaning, int]]:
+    units = {"vwc": "fraction", "airtf": "degF"}
     return {
-        variable: choice
-        for variable, choice in found
-        if choice
-        and variable not in chosen
-        and choice.unit
-        and not conversion(QUANTITIES[variable], choice.unit)
+        name: (Meaning(variable=variable, unit=units.get(name, "")), rank)
+        for variable, names in catalogue().names.items()
+        for rank, name in enumerate(names.split())
     }
 
 
-def answers_to(column: Column, name: str) -> bool:
-    """A column is named in full, without its unit, or by a HOBO sensor's serial number."""
-    label, _, serial = _parse(column)
-    return name.strip().casefold() in (column.name.casefold(), label.casefold(), serial or None)
-
-
-def _mapped(layout: Layout, names: tuple[str, ...]) -> list[Choice]:
-    return [
-        Choice(
-            index,
-            column.name,
-            (rank, column.name != name),
-            _parse(column)[1] or (known.unit if (known := _recognised(layout, index)[1]) else ""),
-            measured=_measured_flag(layout, column) if _FILLED & set(_words(column.name)) else None,
-        )
-        for rank, name in enumerate(names)
-        for index, column in enumerate(layout.columns)
-        if answers_to(column, name)
-    ]
-
-
 @lru_cache(maxsize=8192)
-def _parse(column: Column) -> tuple[str, str, str]:
-    """The name proper, the unit and the sensor's serial number."""
-    serials = re.findall(r"S/N:?\s*([\d-]+)", column.name, re.IGNORECASE)
-    name = re.sub(r"(?i)\s*\([^()]*S/N[^()]*\)", "", unicodedata.normalize("NFKC", column.name[:200]))
-    unit = column.unit.strip("[]()#- ")
-    if match := re.fullmatch(r"(.+?)\s*(?:[(\[](?!\d+[)\]])([^()\[\]]*)[)\]]|,\s*(.*)|\s([°*%].*))", name):
-        name, unit = match[1], unit or match[2] or match[3] or match[4] or ""
-    return name, unit if unit.strip("-#") else "", serials[-1] if serials else ""
-
-
-def _words(name: str) -> list[str]:
-    return re.findall(r"\d+(?:\.\d+)?[a-z]*|[^\W\d_][^\W_]*|%", name.casefold())
-
-
-def _recognised(layout: Layout, index: int) -> tuple[str, Choice | None]:
-    column = layout.columns[index]
-    label, unit, serial = _parse(column)
-    words = _words(label)
-    length = next(
-        (n for n in range(len(words), 0, -1) if "".join(words[:n]) in _STEMS), int(words[:1] == ["p"])
-    )
-    if not length or column.statistic.casefold() in ("max", "min", "std", "tmx", "tmn"):
-        return "", None
-    stem, tags = "".join(words[:length]), words[length:]
-    variable, rank = _STEMS.get(stem) or (_meaning_of_p(layout, unit, tags), 0)
-    if _is_another_sensor(layout, stem, tags, serial):
-        return "", None
+def recognised(layout: Layout, index: int) -> Choice | None:
+    """The variable that a column's name gives, if the name is a known one followed only by known tags."""
+    known, label = known_layout(layout), labels(layout)[index]
+    if re.search(known.ignored, label.unique) or BY_PRODUCTS.fullmatch(
+        layout.columns[index].statistic.casefold()
+    ):
+        return None
+    names = {name: (meaning, rank) for rank, (name, meaning) in enumerate(known.columns.items())}
+    if not known.closed:
+        names = _standard_names() | {"p": (_meaning_of_p(layout, label), 0)} | names
+    if not (parts := _stem_and_tags(label.words, names)):
+        return None
+    stem, tags, is_loose = parts
+    meaning, rank = names[stem]
+    variable = meaning.variable
     filled = bool(_FILLED & set(tags)) and (rank == 0 or stem in ("pa", "netrad", "swin", "rg", "g"))
-    position = []
+    measured = _measured_flag(layout, label) if filled else None
+    rest = [tag for tag in tags if tag not in _PLAIN and not (filled and tag in _FILLED)]
+    read = _read_tags(variable, rest, has_site_tags=bool(layout.columns[index].statistic))
+    if (
+        read is None
+        or (filled and measured is None)
+        or (not known.closed and _is_another_sensor(layout, stem, label))
+    ):
+        return None
+    position, unit = read[0], label.unit or read[1]
+    if meaning.unit and (not unit or (stem in known.columns and not conversion(QUANTITIES[variable], unit))):
+        unit = meaning.unit
+    is_per_row = bool((own := conversion(QUANTITIES[variable], unit or "?")) and own.step_power)
+    statistic = "sample" if meaning.sample else _statistic(layout, index, tags)
+    sensor = (filled, is_loose or is_per_row, rank, position, "cor" not in tags)
+    order = (*sensor, statistic == "sample", len(tags), label.unique.casefold())
+    basis = _basis(layout, stem, variable)
+    return Choice(index, label.unique, order, meaning, basis, unit, False, statistic, measured)
+
+
+def _stem_and_tags(
+    words: tuple[str, ...], names: Mapping[str, object]
+) -> tuple[str, tuple[str, ...], bool] | None:
+    """The longest known name that the words begin with, the other words, and whether it took some licence."""
+    # "Avg Wind Speed" has its tag first, and "TA1" has it joined on.
+    turned = (*words[1:], words[0]) if words and words[0] in _MEANS else ()
+    joined = re.fullmatch(r"(\D{2,})(\d.*)", words[0]) if words else None
+    for number, own in enumerate((words, turned, (*joined.groups(), *words[1:]) if joined else ())):
+        for length in range(len(own), 0, -1):
+            if (stem := "".join(own[:length])) in names:
+                return stem, own[length:], number > 0
+    return None
+
+
+def _read_tags(variable: str, tags: list[str], has_site_tags: bool) -> tuple[tuple[float, ...], str] | None:
+    """The sensor's position and the unit. None if a tag is neither."""
+    position, unit = [], ""
     for number, tag in enumerate(tags):
         if place := re.fullmatch(r"([\d.]+)(m|cm|mm|)", tag):
-            depth = float(place[1]) * _DEPTHS[place[2]]
-            # Of several heights, those of a standard screen and mast.
-            position.append(
-                abs(depth - {"Ta": 200, "RH": 200, "WS": 1000, "WD": 1000}.get(variable, 0) * bool(place[2]))
-            )
-        elif tag in _PLAIN or (filled and tag in _FILLED):
-            continue
-        elif conversion(QUANTITIES[variable], tag) and tag != "m":
+            standard = _STANDARD_HEIGHTS.get(variable, 0) if place[2] else 0
+            position.append(abs(float(place[1]) * _CENTIMETRES[place[2]] - standard))
+        elif _is_unit(variable, tag):
             unit = unit or tag
-        elif _OTHER.fullmatch(tag) or not (
-            column.statistic and "".join(tags[number + 1 : number + 4]).isdigit()
-        ):
-            # Only a logger's site tag before a position, as in TA_BU_1_1_1_Avg, is let through.
-            return "", None
-    measured = _measured_flag(layout, column) if filled else None
-    if filled and measured is None:
-        return "", None
-    unit = unit or {"vwc": "fraction", "airtf": "degF"}.get(stem, "")
-    order = (filled, rank, tuple(position), "cor" not in tags, len(tags), column.name.casefold())
-    return variable, Choice(index, column.name, order, unit, measured=measured)
+        else:
+            # A logger's site tag before a position, as in TA_BU_1_1_1_Avg and TA_T1_2_1_Avg, is let through.
+            precedes_position = len(tags) > number + 2 and "".join(tags[number + 1 : number + 3]).isdigit()
+            if (
+                BY_PRODUCTS.fullmatch(tag)
+                or tag in _OTHER_SENSORS
+                or not (has_site_tags and precedes_position)
+            ):
+                return None
+            position += [float(index) for index in re.findall(r"\d+", tag)]
+    return tuple(position), unit
 
 
-def _meaning_of_p(layout: Layout, unit: str, tags: list[str]) -> str:
+def _is_unit(variable: str, word: str) -> bool:
+    # After any other name, a lone m marks a minimum.
+    is_spelled = word.isascii() and (word != "m" or variable == "snow_depth")
+    return is_spelled and conversion(QUANTITIES[variable], word) is not None
+
+
+def _statistic(layout: Layout, index: int, tags: tuple[str, ...]) -> Literal["mean", "sample", "sum", ""]:
+    said = {layout.columns[index].statistic.casefold(), *tags}
+    if said & _MEANS:
+        return "mean"
+    if said & _SUMS:
+        return "sum"
+    return "sample" if said & _SAMPLES or layout.stamps == "instant" else ""
+
+
+def _basis(layout: Layout, stem: str, variable: str) -> Literal["layout", "own name", "name"]:
+    known = known_layout(layout)
+    if stem in known.columns or known.standard_units:
+        return "layout"
+    return "own name" if stem == variable.casefold().replace("_", "") else "name"
+
+
+def _meaning_of_p(layout: Layout, label: Label) -> Meaning:
     """P is pressure in the paper, and precipitation in the flux networks."""
-    if unit:
-        return "P" if conversion("pressure", unit) else "Prec"
-    stems = {words[0] for column in layout.columns if (words := _words(column.name))}
-    if stems & set(_NAMES["Prec"].split()) or any(conversion("pressure", tag) for tag in tags):
-        return "P"
-    is_network = layout.stamps != "end" or set(tags) - {"avg"} or stems & {"netrad", *_NAMES["P"].split()}
-    return "Prec" if is_network else "P"
+    names, tags = catalogue().names, label.words[1:]
+    stems = {own.words[0] for own in labels(layout) if own.words} if label.words[:1] == ("p",) else set()
+    if label.unit:
+        is_pressure = conversion("pressure", label.unit) is not None
+    elif stems & set(names["Prec"].split()) or any(conversion("pressure", tag) for tag in tags):
+        is_pressure = True
+    else:
+        is_pressure = not (
+            layout.stamps != "end" or set(tags) - {"avg"} or stems & {"netrad", *names["P"].split()}
+        )
+    return Meaning(variable="P" if is_pressure else "Prec")
 
 
-def _is_another_sensor(layout: Layout, stem: str, tags: list[str], serial: str) -> bool:
-    if stem == "ts" and not any(tag[0].isdigit() for tag in tags):
+def _is_another_sensor(layout: Layout, stem: str, label: Label) -> bool:
+    if stem == "ts" and not any(char.isdigit() for char in label.proper):
         # Beside the wind's components or raw fluxes, Ts is the sonic temperature.
-        return any(_words(column.name)[:1] in (["ux"], ["uz"], ["hs"]) for column in layout.columns)
-    if stem in ("temp", "temperature") and serial:
+        return any(own.words[:1] in (("ux",), ("uz",), ("hs",)) for own in labels(layout))
+    if stem in ("temp", "temperature") and label.serial:
         # HOBO calls every thermometer Temp. That of the air is in the humidity probe.
-        probes = [(label.casefold(), number) for label, _, number in map(_parse, layout.columns)]
-        return [label for label, _ in probes].count(stem) > 1 and ("rh", serial) not in probes
+        probes = [(own.proper.casefold(), own.serial) for own in labels(layout)]
+        return [name for name, _ in probes].count(stem) > 1 and ("rh", label.serial) not in probes
     return False
 
 
-def _measured_flag(layout: Layout, column: Column) -> int | None:
-    flag = "".join(_words(column.name)) + "qc"
-    return next((i for i, other in enumerate(layout.columns) if "".join(_words(other.name)) == flag), None)
+def _measured_flag(layout: Layout, label: Label) -> int | None:
+    flag = "".join(label.words) + "qc"
+    return next((i for i, other in enumerate(labels(layout)) if "".join(other.words) == flag), None)

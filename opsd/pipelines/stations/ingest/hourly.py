@@ -1,66 +1,24 @@
 """From rows of any step to hourly values in UTC."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from opsd.pipelines.stations.ingest.columns import Choice, choose_columns
+from opsd.formats.tables.reader import LONGEST_STEP
+from opsd.pipelines.stations.ingest.clock import HOUR, WHOLE, Floats, Mask, row_steps, stamp_kind, utc_stamps
+from opsd.pipelines.stations.ingest.columns import Choice, candidates, choose_columns
+from opsd.pipelines.stations.ingest.evidence import written_values
 from opsd.pipelines.stations.ingest.rows import Rows, precedence, strays
 from opsd.pipelines.stations.ingest.samples import read_samples
+from opsd.pipelines.stations.ingest.series import Series
 from opsd.pipelines.stations.settings import StationSettings
-from opsd.pipelines.stations.variables import RADIATION, VARIABLES, Flag
+from opsd.pipelines.stations.variables import VARIABLES, Flag
 
-HOUR = 3600
-# Clocks jitter, so this much of a row, or of an hour's sum, counts as the whole.
-_WHOLE = 0.95
-_NEIGHBOURS = 6
-Floats = NDArray[np.float64]
-
-
-@dataclass
-class Series:
-    """One variable's hours. `observed` keeps what `flags` rejects."""
-
-    observed: Floats
-    flags: NDArray[np.int16]
-    # The hours in which the column's table has rows, with or without values.
-    logged: NDArray[np.bool_]
-    columns: list[str]
-    problems: list[str]
-
-    @property
-    def accepted(self) -> Floats:
-        return np.where(self.flags & ~int(Flag.CONFLICT), np.nan, self.observed)
-
-
-def utc_stamps(rows: Rows, settings: StationSettings) -> NDArray[np.int64]:
-    stated = rows.layout.utc_offset
-    return rows.stamps - (settings.offset_seconds if stated is None else stated)
-
-
-def stamp_kind(rows: Rows, settings: StationSettings) -> str:
-    return "both" if rows.layout.stamps == "both" else settings.stamps or rows.layout.stamps
-
-
-def row_steps(stamps: NDArray[np.int64]) -> Floats:
-    """How long each end-stamped row lasted: the time since the row before, unless rows are missing there.
-
-    Rows are missing where that time is longer than the step after the row, and is not the step before it.
-    """
-    since = np.r_[np.nan, np.diff(stamps)]
-    padding = np.full(_NEIGHBOURS, np.nan)
-    shortest = np.fmin.reduce(sliding_window_view(np.r_[padding, since, padding], _NEIGHBOURS), axis=1)
-    before, after = shortest[: len(since)], shortest[_NEIGHBOURS + 1 :]
-    usual = np.where(after * _WHOLE <= HOUR, after, before)
-    before, after = (np.where(side * _WHOLE <= HOUR, side, np.nan) for side in (before, after))
-    is_too_long = (since * _WHOLE > np.fmax(before, after)) | (since * _WHOLE > after) & (
-        since < before * _WHOLE
-    )
-    return np.where(np.isnan(since) | is_too_long, usual, since)
+# The variables that a second sensor can check.
+_TWINNED = ("Ta", "RH", "WS", "P")
+_REFUSALS = Flag.WRONG_UNIT | Flag.IMPLAUSIBLE
 
 
 class _Timing:
@@ -81,12 +39,14 @@ class _Timing:
             np.maximum.at(steps, self.stamp, np.concatenate([rows.spans for rows in blocks]).astype(float))
         else:
             steps = row_steps(-stamps[::-1])[::-1] if kind == "start" else row_steps(stamps)
-        usable = (steps * _WHOLE <= HOUR) & ~strays(stamps)
-        steps = np.where(usable, steps, 1)
-        ends = stamps - start + steps * {"start": 1, "middle": 0.5}.get(kind, 0)
+        # A synoptic report stands for the hour in which it was made.
+        is_synoptic = (steps * WHOLE > HOUR) & (steps <= LONGEST_STEP) & (kind != "both")
+        usable = ((steps * WHOLE <= HOUR) | is_synoptic) & ~strays(stamps)
+        steps = np.select([is_synoptic, usable], [HOUR, steps], 1)
+        ends = stamps - start + steps * {"start": 1, "middle": 0.5}.get(kind, 0) * ~is_synoptic
         last = np.ceil(ends / HOUR).astype(np.int64) - 1
-        share = np.ones(len(ends)) if kind == "instant" else (ends - last * HOUR) / steps
-        share = np.select([share >= _WHOLE, share <= 1 - _WHOLE], [1, 0], share)
+        share = np.where(is_synoptic | (kind == "instant"), 1, (ends - last * HOUR) / steps)
+        share = np.select([share >= WHOLE, share <= 1 - WHOLE], [1, 0], share)
         # A row is cut into the parts that lie in its last hour and in the one before.
         hour, share = np.r_[last, last - 1], np.r_[share, 1 - share]
         kept = np.flatnonzero(np.tile(usable, 2) & (share > 0) & (hour >= 0) & (hour < hours))
@@ -94,6 +54,12 @@ class _Timing:
         self.row, self.hour, self.share = kept % len(stamps), hour[kept], share[kept]
         self.weight = self.share * steps[self.row] / HOUR
         self.logged = self.total(self.weight) > 0
+        self.synoptic = self.any(is_synoptic[self.row])
+        self.single = self.any(steps[self.row] >= WHOLE * HOUR)
+        self.is_instant = kind == "instant"
+
+    def any(self, parts: Mask) -> Mask:
+        return self.total(parts) > 0
 
     def total(self, parts: NDArray[Any]) -> NDArray[Any]:
         return np.bincount(self.hour, parts, self.hours)
@@ -114,70 +80,100 @@ def hourly_series(
     blocks: Sequence[Rows], start: int, hours: int, settings: StationSettings
 ) -> dict[str, Series]:
     """Every variable that the blocks hold, for the hours from `start`, in seconds since 1970 UTC."""
-    sensors: dict[str, dict[Any, dict[int, Choice]]] = {}
+    sensors: dict[str, dict[Any, dict[int, tuple[Choice, ...]]]] = {}
     for number, rows in enumerate(blocks):
-        for variable, choice in choose_columns(rows.layout, settings).items():
-            key = choice.rank, rows.layout.table, stamp_kind(rows, settings)
-            sensors.setdefault(variable, {}).setdefault(key, {})[number] = choice
+        for variable, choices in candidates(rows.layout, settings).items():
+            key = choices[0].rank, rows.layout.table, stamp_kind(rows, settings)
+            sensors.setdefault(variable, {}).setdefault(key, {})[number] = choices
     timings: dict[tuple[int, ...], _Timing] = {}
+
+    def average(choices: Mapping[int, Choice]) -> Series:
+        members, own = tuple(choices), [blocks[number] for number in choices]
+        if members not in timings:
+            timings[members] = _Timing(own, start, hours, settings)
+        return _average(own, list(choices.values()), timings[members], settings)
+
     result: dict[str, Series] = {}
     for variable, groups in sensors.items():
         ranked: dict[Any, Series] = {}
-        for key, choices in sorted(groups.items()):
-            members, own = tuple(choices), [blocks[number] for number in choices]
-            if members not in timings:
-                timings[members] = _Timing(own, start, hours, settings)
-            series = _average(variable, own, list(choices.values()), timings[members], settings)
+        for key, tables in sorted(groups.items()):
+            series = average({number: choices[0] for number, choices in tables.items()})
+            # A repeated name is no twin: nothing says what it measures.
+            twins = {n: own[1] for n, own in tables.items() if len(own) > 1 and " #" not in own[1].name}
+            if twins and variable in _TWINNED:
+                series.twin = average(twins).accepted
             ranked[key[0]] = _same_sensor(ranked[key[0]], series, variable) if key[0] in ranked else series
         result[variable], *others = ranked.values()
+        # The operator's list of names is one sensor's history.
+        is_listed = variable in settings.columns and settings.columns[variable].column
         for other in others:
             # Another sensor stands in only while the first is not in any file, never while it is merely dead.
-            result[variable] = _overlay(result[variable], other, ~result[variable].logged)
-    if all(name in result for name in RADIATION):
-        net = _net_radiation(result)
-        result["Rn"] = _overlay(result["Rn"], net, ~result["Rn"].logged) if "Rn" in result else net
+            flag = 0 if is_listed else Flag.STAND_IN
+            result[variable] = result[variable].overlaid(other, ~result[variable].logged, flag)
     return {name: series for name, series in result.items() if series.logged.any()}
 
 
 def _average(
-    variable: str,
-    blocks: Sequence[Rows],
-    choices: Sequence[Choice],
-    timing: _Timing,
-    settings: StationSettings,
+    blocks: Sequence[Rows], choices: Sequence[Choice], timing: _Timing, settings: StationSettings
 ) -> Series:
-    converted = [read_samples(r, variable, c, settings) for r, c in zip(blocks, choices, strict=True)]
+    choice = choices[0]
+    variable = choice.meaning.variable
+    converted = [read_samples(rows, own, settings) for rows, own in zip(blocks, choices, strict=True)]
     samples = np.concatenate([own.values for own in converted])
-    wrong_unit = np.concatenate([own.wrong_unit for own in converted])
+    marks = np.concatenate([own.flags for own in converted])
     low, high = VARIABLES[variable].accepted
-    sound = (samples >= low) & (samples <= high) & ~wrong_unit
+    in_range = (samples >= low) & (samples <= high)
+    sound = in_range & (marks & _REFUSALS.value == 0)
     winner, conflict = timing.resolve(samples, sound)
     parts = winner[timing.row]
-    samples, sound, wrong_unit = samples[parts], sound[parts], wrong_unit[parts]
+    samples, sound, marks, in_range = samples[parts], sound[parts], marks[parts], in_range[parts]
     present = np.isfinite(samples)
 
-    def is_enough(used: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def is_enough(used: Mask) -> Mask:
         covered = timing.total(timing.weight * used)
         return (
-            np.abs(covered - 1) <= 1 - _WHOLE
+            np.abs(covered - 1) <= 1 - WHOLE
             if variable == "Prec"
             else covered >= settings.min_coverage - 1e-9
         )
 
     enough = is_enough(sound)
-    observed = _combine(variable, samples, np.where(enough[timing.hour], sound, present), timing)
-    flags = np.zeros(timing.hours, np.int16)
-    for flag, hit in (
-        (Flag.CONFLICT, timing.total(conflict[timing.row]) > 0),
-        (Flag.WRONG_UNIT, ~enough & (timing.total(present & wrong_unit) > 0)),
-        (Flag.OUT_OF_RANGE, ~enough & (timing.total(present & ~sound & ~wrong_unit) > 0)),
-        (Flag.OUT_OF_RANGE, enough & (observed > high + 1e-6)),
-        (Flag.TOO_FEW_SAMPLES, ~is_enough(present) & np.isfinite(observed)),
-    ):
-        flags[hit] |= flag.value
-    return Series(
-        observed, flags, timing.logged, [choices[0].name], [own.problem for own in converted if own.problem]
+    used = np.where(enough[timing.hour], sound, present)
+    is_calm = np.zeros(timing.hours, bool)
+    if variable == "WD":
+        # A vane at rest points nowhere.
+        turning = np.concatenate([_has_wind(rows, settings) for rows in blocks])[parts]
+        is_calm = ~timing.any(used & turning)
+        used &= turning | is_calm[timing.hour]
+    observed = _combine(variable, samples, used, timing)
+    # What covers three hours says nothing of one.
+    is_too_coarse = timing.synoptic & (
+        variable == "Prec" or choice.statistic in ("mean", "sum") or "J/" in choice.unit
     )
+    is_sample = variable != "Prec" and (choice.statistic == "sample" or timing.is_instant)
+    series = Series(
+        observed,
+        np.zeros(timing.hours, np.int32),
+        timing.logged,
+        timing.synoptic | timing.single & is_sample,
+        [choice.name],
+        [own.problem for own in converted if own.problem],
+        [f"{own.verdict.unit}: {own.verdict.assumption}" for own in converted if own.verdict.assumption],
+    )
+    series.flags[timing.any(conflict[timing.row])] |= Flag.CONFLICT.value
+    series.mark(~enough & timing.any(present & ~in_range & (marks & _REFUSALS.value == 0)), Flag.OUT_OF_RANGE)
+    series.mark(enough & (observed > high + 1e-6), Flag.OUT_OF_RANGE)
+    series.mark(~is_enough(present) | is_too_coarse, Flag.TOO_FEW_SAMPLES)
+    series.mark(is_calm, Flag.CALM)
+    for flag in Flag(int(np.bitwise_or.reduce(marks))):
+        hit = timing.any(present & (marks & flag.value != 0))
+        series.mark(hit & ~enough if flag in _REFUSALS else hit, flag)
+    return series
+
+
+def _has_wind(rows: Rows, settings: StationSettings) -> Mask:
+    speed = choose_columns(rows.layout, settings).get("WS")
+    return written_values(rows, speed, settings) != 0 if speed else np.ones(len(rows), bool)
 
 
 def _combine(variable: str, samples: Floats, used: NDArray[np.bool_], timing: _Timing) -> Floats:
@@ -193,36 +189,12 @@ def _combine(variable: str, samples: Floats, used: NDArray[np.bool_], timing: _T
     return timing.total(samples * weight) / covered
 
 
-def _overlay(first: Series, second: Series, where: NDArray[np.bool_]) -> Series:
-    where = where & second.logged
-    if not where.any():
-        return first
-    observed, flags = (
-        np.where(where, second.observed, first.observed),
-        np.where(where, second.flags, first.flags),
-    )
-    columns = list(dict.fromkeys(first.columns + second.columns))
-    return Series(observed, flags, first.logged | where, columns, first.problems + second.problems)
-
-
 def _same_sensor(first: Series, second: Series, variable: str) -> Series:
     """One column in two tables, such as a logger's minutes and its half-hours."""
     limits = VARIABLES[variable]
     differ = np.abs(first.accepted - second.accepted) > (limits.high - limits.low) / 1000
-    joined = _overlay(
-        first, second, np.isnan(first.observed) | np.isnan(first.accepted) & ~np.isnan(second.accepted)
+    joined = first.overlaid(
+        second, np.isnan(first.observed) | np.isnan(first.accepted) & ~np.isnan(second.accepted)
     )
     joined.flags[differ] |= Flag.CONFLICT.value
     return joined
-
-
-def _net_radiation(series: dict[str, Series]) -> Series:
-    parts = [series[name] for name in RADIATION]
-    observed = np.sum([sign * series[name].observed for name, sign in RADIATION.items()], axis=0)
-    flags = np.bitwise_or.reduce([part.flags for part in parts]) * np.isfinite(observed)
-    flags[(observed < VARIABLES["Rn"].low) | (observed > VARIABLES["Rn"].high)] |= Flag.OUT_OF_RANGE.value
-    formula = "{} - {} + {} - {}".format(*(part.columns[0] for part in parts))
-    logged = np.logical_and.reduce([part.logged for part in parts])
-    return Series(
-        observed, flags, logged, [formula], [problem for part in parts for problem in part.problems]
-    )

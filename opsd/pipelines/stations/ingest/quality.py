@@ -1,17 +1,16 @@
-"""Quality control of hourly values. Every statistic comes from the days around the value."""
+"""Stuck sensors, jumps and twins. Every statistic comes from the days around the value."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
-from opsd.pipelines.stations.ingest.hourly import HOUR, Floats, Series
-from opsd.pipelines.stations.settings import StationSettings
+from opsd.pipelines.stations.ingest.clock import Floats, Mask
+from opsd.pipelines.stations.ingest.series import Series, runs
+from opsd.pipelines.stations.ingest.wind import lasting_rest
 from opsd.pipelines.stations.variables import Flag
 
-Mask = NDArray[np.bool_]
 _DAYS_AROUND = 7
 # A value is compared with a neighbour that is at most this many hours away.
 _REACH = 3
@@ -39,40 +38,50 @@ RULES = {
     "Ts": Rule(5, 24, (-1.5, 1)),
     "Rn": Rule(550, 12, rises_at_once=True),
     "P": Rule(6, 48),
+    "LW_IN": Rule(200, 12),
+    "LW_OUT": Rule(200, 24, (305, 325)),
 }
 
 
-def check(series: Mapping[str, Series], start: int, settings: StationSettings) -> None:
-    """Add to the flags. The hours are whole days from `start`, in seconds since 1970."""
-    for name, own in series.items():
-        begins = start + HOUR * np.arange(len(own.flags))
-        for exclusion in settings.exclude:
-            if not exclusion.variable or name in exclusion.variable:
-                first = exclusion.start.timestamp() if exclusion.start else -np.inf
-                end = exclusion.end.timestamp() if exclusion.end else np.inf
-                _reject(own, (begins + HOUR > first) & (begins < end), Flag.EXCLUDED)
-    for name, rule in RULES.items():
-        if name not in series:
-            continue
-        own = series[name]
+def check(series: Mapping[str, Series], names: Iterable[str]) -> None:
+    """Add to the flags of those of these variables that the station has. The hours are whole days."""
+    for name in (name for name in names if name in series):
+        own, rule = series[name], RULES[name]
         frozen = stuck(own.accepted, rule)
-        _reject(own, frozen & ~_fog(frozen, series) if name == "RH" else frozen, Flag.STUCK)
+        own.mark(frozen & ~_fog(frozen, series) if name == "RH" else frozen, Flag.STUCK)
+        # Of a step between a gale and cups at rest, the gale is not the suspect side.
+        ignored = lasting_rest(own.accepted) if name == "WS" else False
         jump = jump_sizes(own.accepted, rule)
         for flag, test in ((Flag.SPIKE, spikes), (Flag.OUTLIER, outliers)):
-            found = test(own.accepted, jump, rule)
-            _reject(own, found & ~_wetting(found, series) if name == "SWC" else found, flag)
-    if "Ta" in series and "RH" in series:
-        _reject(series["RH"], _probe_faults(series["Ta"], series["RH"]), Flag.PROBE_FAULT)
+            found = test(np.where(ignored, np.nan, own.accepted), jump, rule)
+            if own.twin is not None:
+                # What two sensors saw has happened.
+                found &= ~(np.abs(own.observed - own.twin) < rule.jump / 2)
+            own.mark(found & ~_wetting(found, series) if name == "SWC" else found, flag)
+        if own.twin is not None:
+            faulty, undecided = against_twin(own.accepted, own.twin, rule)
+            own.mark(faulty, Flag.AGAINST_TWIN)
+            own.mark(undecided, Flag.CONFLICT)
+        if name == "RH" and "Ta" in series:
+            own.mark(_probe_faults(series["Ta"], own), Flag.PROBE_FAULT)
 
 
-def _reject(series: Series, hours: Mask, flag: Flag) -> None:
-    series.flags[hours & np.isfinite(series.observed)] |= flag.value
-
-
-def runs(mask: Mask) -> NDArray[np.intp]:
-    """The first position of each run of True, and the position after its last."""
-    padded = np.concatenate(([False], mask, [False]))
-    return np.flatnonzero(padded[1:] != padded[:-1]).reshape(-1, 2)
+def against_twin(values: Floats, twin: Floats, rule: Rule) -> tuple[Mask, Mask]:
+    """Of the spells in which two sensors part, those that this one began, and those in doubt."""
+    difference = (values - twin).reshape(-1, 24)
+    # Sensors at two heights differ by day and by night.
+    departure = np.abs(difference - np.nan_to_num(_ordinary(difference))).ravel()
+    faulty, undecided = np.zeros((2, len(values)), bool)
+    for first, end in runs(departure > rule.jump * 2 / 3):
+        edges = [
+            (inside, outside)
+            for inside, outside in ((first, first - 1), (end - 1, end))
+            if 0 <= outside < len(values)
+        ]
+        own, other = (np.nansum([abs(side[i] - side[o]) for i, o in edges]) for side in (values, twin))
+        faulty[first:end] = own > 3 * other and own > rule.jump * 2 / 3
+        undecided[first:end] = not faulty[first] and not other > 3 * own
+    return faulty, undecided
 
 
 def stuck(values: Floats, rule: Rule) -> Mask:

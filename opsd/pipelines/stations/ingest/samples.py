@@ -1,70 +1,121 @@
-"""A column's samples in the product's unit, without the markers of missing values."""
+"""A column's samples in the product's unit, as the operator has adjusted them."""
 
-from typing import NamedTuple
+import json
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from opsd.pipelines.stations.ingest import gauges
+from opsd.pipelines.stations.ingest.clock import Floats, Mask, is_shifted, steps_of, utc_stamps
 from opsd.pipelines.stations.ingest.columns import Choice
+from opsd.pipelines.stations.ingest.evidence import Verdict, judge, written_values
+from opsd.pipelines.stations.ingest.layouts import known_layout
 from opsd.pipelines.stations.ingest.rows import Rows
 from opsd.pipelines.stations.settings import StationSettings
 from opsd.pipelines.stations.units import QUANTITIES, UNITS, Unit, conversion
-from opsd.pipelines.stations.variables import VARIABLES
+from opsd.pipelines.stations.variables import VARIABLES, Flag
 
-_MARKERS = (-9999, 9999, -99999, 99999, -7999, 7999, -6999, 6999, -999, -999.9, -9999.9, 9999.9)
 _LARGEST_FRACTION = 1.1
 
 
 class Samples(NamedTuple):
-    values: NDArray[np.float64]
-    # The rows of the files that cannot be in the stated unit, and what to do about it.
-    wrong_unit: NDArray[np.bool_]
-    problem: str = ""
+    values: Floats
+    # Of each row: WRONG_UNIT, IMPLAUSIBLE, ADJUSTED or LUMPED.
+    flags: NDArray[np.int32]
+    verdict: Verdict
+    # The verdict's doubt as a sentence, with its remedy.
+    problem: str
 
 
-def read_samples(rows: Rows, variable: str, choice: Choice, settings: StationSettings) -> Samples:
-    raw = rows.values[choice.index]
-    missing = ~np.isfinite(raw)
-    for marker in _MARKERS + settings.missing_values:
-        missing |= raw == marker
-    if choice.measured is not None:
-        missing |= rows.values[choice.measured] != 0
-    written = np.where(missing, np.nan, raw.astype(np.float64))
-    wrong = np.zeros(len(raw), bool)
-    if variable == "P" and not choice.unit:
-        # The ranges of the three usual units do not overlap.
-        return Samples(written * np.select([written < 200, written > 20000], [10, 0.01], 1), wrong)
-
-    def remedy(units: str) -> str:
-        setting = f'{variable} = {{ column = "{choice.name}", units = "{units}" }}'
-        return f"set {setting} under [stations.{settings.name}.columns]"
-
-    quantity = QUANTITIES[variable]
-    stated = choice.unit or next(iter(UNITS[quantity]))
-    if (unit := conversion(quantity, stated)) is None:
-        problem = f"{choice.name} is in {stated!r}, which opsd does not know; {remedy('...')}"
-        return Samples(written, ~wrong, problem)
-    problem = ""
-    if quantity in ("share", "temperature", "pressure"):
-        # Soil water as a fraction passes the limits. Soil may be that dry, but the operator must say so.
-        too_dry = variable == "SWC" and unit.scale == 1 and not choice.configured_unit
-        fits = _fits(written, variable, unit) & ~(too_dry & (written > 0) & (written <= _LARGEST_FRACTION))
-        misfits = np.bincount(rows.origin, ~fits & ~missing) / np.bincount(rows.origin, ~missing).clip(1)
-        for origin in np.flatnonzero(misfits > (0.95 if too_dry else 0.25)):
-            own = written[(rows.origin == origin) & ~missing]
-            others = (
-                name for name, other in UNITS[quantity].items() if _fits(own, variable, other).mean() > 0.95
-            )
-            if better := next((name for name in others if UNITS[quantity][name] != unit), None):
-                wrong |= rows.origin == origin
-                cause = f"{choice.name} runs from {own.min():g} to {own.max():g}"
-                problem = (
-                    f"{cause}, which cannot be {variable} in {stated}; if it is in {better}, {remedy(better)}"
-                )
-    return Samples(written * unit.scale + unit.offset, wrong, problem)
+def read_samples(rows: Rows, choice: Choice, settings: StationSettings) -> Samples:
+    variable = choice.meaning.variable
+    written, verdict = written_values(rows, choice, settings), judge(rows, choice, settings)
+    unit = conversion(QUANTITIES[variable], verdict.unit or "?") or Unit(1)
+    refused = np.full(len(rows), bool(verdict.doubt))
+    if not verdict.doubt and QUANTITIES[variable] in ("share", "temperature", "pressure"):
+        refused, verdict = _files_in_another_unit(rows, written, choice, unit, verdict)
+    values = written * unit.scale + unit.offset
+    if unit.step_power:
+        values *= steps_of(rows, settings) ** unit.step_power
+    flags = np.zeros(len(rows), np.int32)
+    if variable == "Prec":
+        values = _precipitation(rows, values, settings)
+        flags[gauges.lumped(values, rows.stamps, known_layout(rows.layout).lumped_months)] |= Flag.LUMPED
+    if settings.adjust:
+        adjusted = _adjust(values, variable, utc_stamps(rows, settings), settings)
+        flags[adjusted | is_shifted(rows, settings)] |= Flag.ADJUSTED
+        refused &= ~adjusted
+    is_unit = "units" in verdict.remedy and verdict.remedy["units"] != verdict.unit
+    flags[refused] |= Flag.WRONG_UNIT if is_unit else Flag.IMPLAUSIBLE
+    if not refused.any():
+        verdict = verdict._replace(doubt="", remedy={})
+    return Samples(values, flags, verdict, _problem(choice, verdict, settings))
 
 
-def _fits(written: NDArray[np.float64], variable: str, unit: Unit) -> NDArray[np.bool_]:
+def setting_for(variable: str, column: str, keys: dict[str, Any]) -> str:
+    """A line for `[stations.NAME.columns]`."""
+    pairs = (
+        f"{key} = {json.dumps(value, ensure_ascii=False)}"
+        for key, value in ({"column": column} | keys).items()
+    )
+    return f"{variable} = {{ {', '.join(pairs)} }}"
+
+
+def _problem(choice: Choice, verdict: Verdict, settings: StationSettings) -> str:
+    if not verdict.doubt:
+        return ""
+    variable = choice.meaning.variable
+    problem = f"{choice.name} is not published as {variable}, because it {verdict.doubt}"
+    if not verdict.remedy:
+        return problem
+    setting = setting_for(variable, choice.name, verdict.remedy)
+    return f"{problem}; if that is right, set {setting} under [stations.{settings.name}.columns]"
+
+
+def _files_in_another_unit(
+    rows: Rows, written: Floats, choice: Choice, unit: Unit, verdict: Verdict
+) -> tuple[Mask, Verdict]:
+    """File by file, because one file of fractions must not hide among many of percentages."""
+    variable, present = choice.meaning.variable, np.isfinite(written)
+    # Soil water as a fraction passes the limits. Soil may be that dry, but the operator must say so.
+    too_dry = variable == "SWC" and unit.scale == 1 and not choice.configured_unit
+    fits = _fits(written, variable, unit) & ~(too_dry & (written > 0) & (written <= _LARGEST_FRACTION))
+    misfits = np.bincount(rows.origin, ~fits & present) / np.bincount(rows.origin, present).clip(1)
+    wrong = np.zeros(len(rows), bool)
+    for origin in np.flatnonzero(misfits > (0.95 if too_dry else 0.25)):
+        own = written[(rows.origin == origin) & present]
+        others = UNITS[QUANTITIES[variable]].items()
+        fitting = (
+            name for name, other in others if other != unit and _fits(own, variable, other).mean() > 0.95
+        )
+        if better := next(fitting, None):
+            wrong |= rows.origin == origin
+            doubt = f"runs from {own.min():g} to {own.max():g}, which fits {better} and not {verdict.unit}"
+            verdict = verdict._replace(doubt=doubt, remedy={"units": better})
+    return wrong, verdict
+
+
+def _fits(written: Floats, variable: str, unit: Unit) -> Mask:
     low, high = VARIABLES[variable].accepted
     values = written * unit.scale + unit.offset
     return (values >= low) & (values <= high)
+
+
+def _precipitation(rows: Rows, values: Floats, settings: StationSettings) -> Floats:
+    if (configured := settings.columns.get("Prec")) and configured.accumulated:
+        return gauges.from_total(values, utc_stamps(rows, settings), steps_of(rows, settings))
+    return gauges.from_increments(values, rows.stamps)
+
+
+def _adjust(values: Floats, variable: str, stamps: NDArray[np.int64], settings: StationSettings) -> Mask:
+    adjusted = np.zeros(len(values), bool)
+    for adjustment in settings.adjust:
+        if variable in adjustment.variable:
+            # A row that ends as the period begins was measured before it.
+            inside = (stamps > adjustment.first) & (stamps <= adjustment.last)
+            values[inside] = values[inside] * adjustment.scale + adjustment.offset
+            adjusted |= inside
+    if variable == "WD":
+        values[adjusted] %= 360
+    return adjusted

@@ -72,6 +72,20 @@ SAME = {
     .rename(columns={"Ta": "Air Temp\n(°F)", "WS": "WS [km/h]", "SWC": "SWC (m³/m³)"})
     .to_csv(),
     "latin-1": CLEAN.replace("Ta", "Ta (°C)").encode("latin-1"),
+    "utf-16": CLEAN.replace("Ta", "Ta (°C)").encode("utf-16"),
+    "windows-1252": ROWS.assign(Ta=ROWS.Ta * 1.8 + 32)
+    .rename(columns={"Ta": "Ta (°F)"})
+    .to_csv()
+    .encode("cp1252"),
+    "gbk": CLEAN.replace("time,Ta,RH,WS", "时间,气温(℃),相对湿度(%),风速(m/s)").encode("gbk"),
+    "cp949": CLEAN.replace("time,Ta,RH,WS", "일시,기온(°C),습도(%),풍속(m/s)").encode("cp949"),
+    "kelvin without a word": ROWS.assign(Ta=ROWS.Ta + 273.15).to_csv(),
+    "stamps under any name": CLEAN.replace("time", "when"),
+    "time of day under any name": stamped(DATE=TIMES.strftime("%m/%d/%Y"), X=TIMES.strftime("%H:%M")),
+    "middle stamps": stamped(TIMESTAMP_MIDDLE=TIMES - HALF / 2),
+    "00:00 for 24:00": stamped(time=CLOSING.strftime("%Y-%m-%d ") + TIMES.strftime("%H:%M")),
+    "a column of zones": stamped(time=TIMES + 4 * HALF, **{"Time zone": "UTC+2"}),
+    "a zone's letters": stamped(**{"Date-Time (EDT)": TIMES - 8 * HALF}),
     "gzip": gzip.compress(CLEAN.encode()),
     "zip of two kinds": zipped(
         GRAD_csv=ROWS.iloc[:, :3].to_csv(), SOIL_xlsx=workbook(ROWS.iloc[:, 3:]), README_txt="Hello"
@@ -127,9 +141,8 @@ REFUSED = {
     "empty": (b"", Refusal.EMPTY, "is empty"),
     "header only": (TOA5, Refusal.EMPTY, "no whole row"),
     "picture": (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", Refusal.FOREIGN, "not a text table"),
-    "utf-16": (CLEAN.encode("utf-16"), Refusal.FOREIGN, "UTF-8"),
     "old workbook": (b"\xd0\xcf\x11\xe0" + bytes(99), Refusal.FOREIGN, "xlsx"),
-    "no time": (CLEAN.replace("time", "when"), Refusal.FOREIGN, "time_column"),
+    "no time": (BODY, Refusal.FOREIGN, "time_column"),
     "no variable": ("time,a,b,c,d,e,f\n" + BODY, Refusal.FOREIGN, "stations.Test.columns"),
     "cut gzip": (SAME["gzip"][:-40], Refusal.DAMAGED, "cut short"),
     "cut zip": (SAME["zip of two kinds"][:-40], Refusal.DAMAGED, "cut short"),
@@ -201,7 +214,6 @@ def test_settings_settle_what_a_file_leaves_open(tmp_path):
 @pytest.mark.parametrize(
     ("variable", "written", "units"),
     [
-        ("Ta", ROWS.Ta + 273.15, "K"),
         ("RH", ROWS.RH / 100, "fraction"),
         ("SWC", ROWS.SWC / 100, "fraction"),
         ("Ta", ROWS.Ta * 1.8 + 32, "degF"),
@@ -254,7 +266,10 @@ def test_the_choice_among_sensors_is_fixed_and_shown(tmp_path, names, variable, 
 
 
 def test_net_radiation_comes_from_components_in_another_file(tmp_path):
-    components = pd.DataFrame({"DR": ROWS.Rn + 200, "UR": 110, "DLR_Cor": 300, "ULR_Cor": 390})
+    sky = 300 + ROWS.Ta
+    components = pd.DataFrame(
+        {"DR": 20, "UR": 10, "DLR_Cor": sky + ROWS.Rn / 2, "ULR_Cor": sky + 10 - ROWS.Rn / 2}
+    )
     station = Station(tmp_path).write(ROWS.drop(columns="Rn").to_csv(), "GRAD.csv")
     assert_hours(station.write(components.to_csv(), "RADM.csv").hours(), hourly(ROWS))
 

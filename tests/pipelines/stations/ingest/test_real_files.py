@@ -18,6 +18,11 @@ BUSH = {
 }
 COMPASS = {"Ta": "AirT_C_Avg", "RH": "RH", "WS": "WS_ms_S_WVT", "P": "BP_mbar", "SW": "SlrFD_W_Avg"}
 FLUX = {"Ta": "TA", "RH": "RH", "WS": "WS", "Ts": "TS_1_1_1", "Rn": "NETRAD", "H": "H", "SW": "SW_IN"}
+PLACES = {
+    "AMF_US-CRT": {"latitude": 41.63, "longitude": -83.35, "elevation": 180},
+    "BushCabin": {"latitude": 55.86, "longitude": -3.21, "elevation": 190},
+    "Compass": {"latitude": 41.62, "longitude": -83.24, "elevation": 175},
+}
 HOBO = "%m/%d/%y %I:%M:%S %p"
 # pandas's options, the stamps' column and format, hours ahead of UTC, and each variable's column or formula.
 FILES = {
@@ -83,7 +88,8 @@ def test_no_sample_file_is_left_out(real_data):
 @pytest.mark.parametrize("name", FILES)
 def test_a_real_file_reads_as_pandas_reads_it(real_data, name):
     path = real_data / "stations/formats" / name
-    hours = Station(utc_offset=f"{FILES[name][3]:+03}:00").read(path).hours()
+    place = next((place for start, place in PLACES.items() if name.startswith(start)), {})
+    hours = Station(utc_offset=f"{FILES[name][3]:+03}:00", **place).read(path).hours()
     # Half of the AmeriFlux excerpt's hours with wind are incomplete, and so is a six-row file's first.
     assert_unchanged(hours, read(path, *FILES[name]), 0.3 if "CRT" in name or "short" in name else 0.94)
 
@@ -97,7 +103,7 @@ def test_a_hobo_sensor_is_named_by_its_serial_number(real_data):
 
 def test_bush_cabins_faults_are_caught(real_data):
     paths = sorted((real_data / "stations/formats").glob("BushCabin*"))
-    hours = Station().read(*paths).hours()
+    hours = Station(**PLACES["BushCabin"]).read(*paths).hours()
     # The station's weather transmitter is a second witness, and failed only with the whole mast's power.
     columns = BUSH | {"witness": "TA_BU_1_1_3_Avg"}
     rows = pd.concat(read(path, TOA5, 0, None, 0, columns) for path in paths).sort_index()
@@ -114,7 +120,7 @@ def test_bush_cabins_faults_are_caught(real_data):
 
 def test_hyltemossas_faults_are_caught(real_data):
     path = real_data / "stations/series/SE-Htm_2015_vs20190510.csv.gz"
-    hours = Station().read(path).hours()
+    hours = Station(latitude=56.1, longitude=13.42).read(path).hours()
     table = pd.read_csv(path, skiprows=[1], na_values=[-9999], encoding="latin-1")
     air = table.TA_1_1_1.set_axis(pd.to_datetime(table.date + " " + table.time, dayfirst=True))
     assert (air < -60).sum() == 485

@@ -1,0 +1,66 @@
+"""One station's rows of a table that may hold several."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from opsd.formats.tables import UndecidedError
+from opsd.formats.tables.header import Header
+
+_STATION_NAME = re.compile(
+    r"(?i)(station|stn|site)([\W_]*(id|no|name|code|number)([\W_]*[cd])?)?|지점|区?站号"
+)
+# Another column of text tells stations apart only if this share of rows repeat a stamp without it.
+_REPEATING = 0.1
+
+
+@dataclass
+class Selector:
+    where: Mapping[str, str]
+    # By column, the station that the file's rows have named so far.
+    named: dict[str, str]
+    # The stations whose rows `where` left out.
+    others: dict[str, None] = field(default_factory=dict)
+
+    def own_rows(self, table: pa.Table, header: Header) -> pa.Table:
+        positions = {column.name: i for column, i in zip(header.layout.columns, header.values, strict=True)}
+        where = {name.casefold(): station for name, station in self.where.items()}
+        wanted = {i: where[name.casefold()] for name, i in positions.items() if name.casefold() in where}
+        for position, station in wanted.items():
+            cells = pc.utf8_trim_whitespace(table.column(position))
+            self.others |= dict.fromkeys(name for name in _distinct(cells) if name != station)
+            table = table.filter(pc.equal(cells, station))
+        for name, position in () if wanted else positions.items():
+            if _STATION_NAME.fullmatch(name) or _tells_rows_apart(table, header, position):
+                is_row = pc.match_substring_regex(table.column(min(header.time.values())), r"\d")
+                self._expect_one(name, _distinct(table.column(position).filter(is_row)))
+        return table
+
+    def _expect_one(self, name: str, stations: list[str]) -> None:
+        if not stations:
+            return
+        stations = list(dict.fromkeys([self.named.setdefault(name, stations[0]), *stations]))
+        if len(stations) > 1:
+            cause = f"holds several stations in its column {name!r}: {', '.join(stations[:12])}"
+            remedy = f'set where = {{ "{name}" = "{stations[0]}" }} for the station'
+            if self.where:
+                remedy = f"`where` names {', '.join(self.where)}, which is not one of its columns"
+            raise UndecidedError(f"{cause}; {remedy}", "where", [{name: station} for station in stations])
+
+
+def _distinct(cells: pa.ChunkedArray) -> list[str]:
+    return [cell for cell in pc.unique(pc.utf8_trim_whitespace(cells)).to_pylist() if cell]
+
+
+def _tells_rows_apart(table: pa.Table, header: Header, position: int) -> bool:
+    first = table.column(position)[0].as_py() if len(table) else None
+    if not first or not first[0].isalpha():
+        return False
+    times = [str(i) for i in header.time.values()]
+    moments = table.group_by(times, use_threads=False).aggregate([(str(position), "count_distinct")])
+    counts = moments.column(f"{position}_count_distinct").to_numpy()
+    return bool(np.sum(counts - 1) > _REPEATING * len(table) and counts.sum() > (1 - _REPEATING) * len(table))

@@ -1,0 +1,58 @@
+"""Precipitation from running totals, from noisy weighing gauges, and from reports that cover three hours."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from opsd.pipelines.stations.ingest.clock import HOUR, WHOLE, Floats, Mask
+
+# A weighing gauge wanders by less than this many mm. A larger fall is a reset or an emptied bucket.
+_NOISE = 0.5
+# Noise must be made up within this time. What is lost for longer has evaporated.
+_MEMORY = pd.Timedelta(hours=6)
+
+
+def from_total(total: Floats, stamps: NDArray[np.int64], steps: Floats) -> Floats:
+    """What each row added. Unknown where the total was reset to other than 0, or rose across missing rows."""
+    known = np.flatnonzero(np.isfinite(total))
+    known = known[np.unique(stamps[known], return_index=True)[1]]
+    level = total[known]
+    change = np.diff(level, prepend=np.nan)
+    is_reset = (change < -_NOISE) | (change < 0) & (level == 0)
+    added = _without_noise(np.where(is_reset | np.isnan(change), 0, change), stamps[known])
+    follows_gap = np.diff(stamps[known], prepend=0) * WHOLE > steps[known]
+    added[np.isnan(change) | is_reset & (level != 0) | follows_gap & (is_reset | (added > 0))] = np.nan
+    result = np.full(len(total), np.nan)
+    result[known] = added
+    return result
+
+
+def from_increments(amounts: Floats, stamps: NDArray[np.int64]) -> Floats:
+    """A weighing gauge's small losses cancel its next gains, so that its noise does not add up to rain."""
+    is_sound = (amounts >= -_NOISE) & (amounts < np.inf)
+    if not (amounts[is_sound] < 0).any():
+        return amounts
+    result = amounts.copy()
+    result[is_sound] = _without_noise(amounts[is_sound], stamps[is_sound])
+    return result
+
+
+def _without_noise(changes: Floats, stamps: NDArray[np.int64]) -> Floats:
+    """How far each row lifts the level over its recent highest."""
+    order = np.argsort(stamps, kind="stable")
+    level = pd.Series(np.cumsum(changes[order]), pd.to_datetime(stamps[order], unit="s"))
+    highest = np.fmax(
+        level.rolling(_MEMORY, closed="left").max().to_numpy(), level.to_numpy() - changes[order]
+    )
+    added = np.empty(len(changes))
+    added[order] = (level.to_numpy() - highest).clip(0).round(4)
+    return added
+
+
+def lumped(amounts: Floats, stamps: NDArray[np.int64], months: tuple[int, ...]) -> Mask:
+    """The rows of three hours whose precipitation is all reported in the last of them."""
+    month = stamps.astype("datetime64[s]").astype("datetime64[M]").astype(int) % 12 + 1
+    period = -(-stamps // (3 * HOUR))
+    is_last = stamps % (3 * HOUR) == 0
+    is_wet = (amounts > 0) & np.isin(month, months)
+    return np.isin(period, np.setdiff1d(period[is_wet & is_last], period[is_wet & ~is_last]))
