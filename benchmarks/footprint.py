@@ -20,6 +20,7 @@ from benchmarks.harness import Result, peak_memory_mb
 from benchmarks.profiles_hour import write_hour
 from opsd.config import load_config
 from opsd.daemon.instance import Instance
+from opsd.ledger import facts
 from opsd.ledger.requests import Reprocess
 from opsd.operations import client
 from opsd.times import HOUR
@@ -65,7 +66,7 @@ def _await_rest(daemon, config, pipeline):
     """Until the picture is drawn, and only the worker and multiprocessing's tracker are left and asleep."""
     while daemon.poll() is None:
         with Instance.open(config) as site:
-            drawn = site.ledger.fact(f"picture/{pipeline}")
+            drawn = facts.PICTURE.get(site.ledger, pipeline)
         before = [child.cpu_times() for child in daemon.children()]
         time.sleep(1)
         if drawn and len(before) == 2 and before == [child.cpu_times() for child in daemon.children()]:

@@ -46,7 +46,7 @@ def time_poll(rig):
         def poll():
             engine.poll()
             while not engine.idle:
-                engine.post(lambda: None)
+                engine.inbox.wake()
                 engine.turn()
 
         return best_of(poll, 30)

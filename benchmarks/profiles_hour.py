@@ -17,14 +17,14 @@ import numpy as np
 
 from benchmarks.harness import Result, best_of, peak_memory_mb
 from opsd.formats.netcdf import to_bytes
-from opsd.pipelines import Pipeline
+from opsd.pipelines import find_pipeline
 from opsd.pipelines.profiles.columns import FEATURES, SHAPE, level_features, scene_columns
 from opsd.pipelines.profiles.model.refiner import Envelope
 from opsd.pipelines.profiles.model.trees import packed_path
 from opsd.pipelines.profiles.pipeline import CHANNELS
 from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.processing.batch import prepare_files
-from opsd.processing.steps import make_product
+from opsd.processing.make import make_product
 from opsd.registry.bundle import Manifest, Validity, seal_bundle
 from opsd.science.forest import Forest
 from opsd.science.grids import PRESSURE_LEVELS, profile_grid
@@ -44,7 +44,7 @@ def write_hour(folder):
 
 
 def scene_of(paths):
-    ((_, scene),) = prepare_files(Pipeline("profiles"), paths, SETTINGS)
+    ((_, scene),) = prepare_files(find_pipeline("profiles"), paths, SETTINGS)
     return scene
 
 
@@ -91,7 +91,7 @@ def our_hour(paths, bundle):
     """The seconds of a worker's first hour and of its second, and its peak memory."""
 
     def work():
-        product = make_product(Pipeline("profiles"), scene_of(paths), bundle, SETTINGS)
+        product = make_product(find_pipeline("profiles"), scene_of(paths), bundle, SETTINGS)
         if product.attrs["refined_share"] < 0.99:
             raise RuntimeError(f"the models served only {product.attrs['refined_share']:.0%} of the columns")
         return to_bytes(product)

@@ -11,7 +11,7 @@ from benchmarks.full_granules import agri_disk, ami_disks, profile_file
 from benchmarks.harness import Result, best_of, peak_memory_mb
 from opsd.imagers.agri import CHANNELS
 from opsd.imagers.ami import CALIBRATIONS
-from opsd.pipelines import Pipeline
+from opsd.pipelines import find_pipeline
 from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.science.grids import TROPOPAUSE_GRID, profile_grid
@@ -20,8 +20,8 @@ SETTINGS = {"tropopause": TropopauseSettings(), "profiles": ProfileSettings()}
 
 
 def read(name, path):
-    pipeline, settings = Pipeline(name), SETTINGS[name]
-    return pipeline.prepare.read_input(path, pipeline.spec.identify(path.name, settings), settings)
+    pipeline, settings = find_pipeline(name), SETTINGS[name]
+    return pipeline.intake.reader().read_input(path, pipeline.intake.identify(path.name, settings), settings)
 
 
 def satpy_read(reader, paths, channels, grid, resampler, **options):

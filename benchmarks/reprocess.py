@@ -16,12 +16,12 @@ from opsd.config import load_config
 from opsd.formats.netcdf import to_bytes
 from opsd.ledger import requests
 from opsd.ledger.database import Ledger
-from opsd.pipelines import Pipeline
-from opsd.processing import steps
+from opsd.pipelines import find_pipeline
+from opsd.processing import make
 from opsd.processing.archive import Archive
+from opsd.processing.keys import product_key
 from opsd.registry.registry import select_bundled
 from opsd.storage.folder import FolderStore
-from opsd.storage.keys import product_key
 from opsd.times import HOUR, floor_hour
 from tests.daemon.rig import NOON, Rig, granules
 from tests.servers import wait_until
@@ -32,11 +32,11 @@ SLOTS = [NOON + hour * HOUR for hour in range(HOURS)]
 
 def bare(config, out, slots):
     """Read, infer, validate and store with a digest, with no ledger and no daemon."""
-    archive, pipeline, bundle = Archive(config.store_location), Pipeline("tropopause"), None
+    archive, pipeline, bundle = Archive(config.store_location), find_pipeline("tropopause"), None
     for slot in slots:
         scene = archive.scene("tropopause", "", slot)
-        bundle = bundle or select_bundled("tropopause", steps.traits_of(scene))
-        product = steps.make_product(pipeline, scene, bundle, config.tropopause)
+        bundle = bundle or select_bundled("tropopause", make.traits_of(scene))
+        product = make.make_product(pipeline, scene, bundle, config.settings("tropopause"))
         data = to_bytes(product)
         metadata = {"sha256": hashlib.sha256(data).hexdigest()}
         FolderStore(out).put(product_key("tropopause", "", slot), data, metadata)

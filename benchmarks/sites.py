@@ -10,27 +10,28 @@ from benchmarks.harness import Result
 from opsd.config import load_config
 from opsd.daemon.publish.objects import claim
 from opsd.formats.netcdf import to_bytes, values_digest
-from opsd.ledger.slots import SceneRecord
-from opsd.pipelines import Pipeline
-from opsd.processing import steps
+from opsd.ledger.scenes import SceneRecord
+from opsd.pipelines import find_pipeline
+from opsd.processing import make
 from opsd.processing.fingerprints import scene_recipe
+from opsd.processing.keys import scene_key
 from opsd.simulate.scenes import samples
-from opsd.storage.keys import scene_key
 
 
 def archive_scenes(rig, pipeline, slots):
     """Fill the store without granules, and make the ledger from it."""
-    settings, spec, store = load_config(rig.path).settings(pipeline), Pipeline(pipeline).spec, rig.store
+    settings, declared, store = load_config(rig.path).settings(pipeline), find_pipeline(pipeline), rig.store
+    kinds = declared.intake.input_sets(settings)[0].kinds
     for sample in samples(pipeline, slots, settings=settings):
         used = {"name": "simulated", "digest": "", "coverage": 1, "rank": 0, "source": 0, "modified": 0}
-        scene = sample.scene().assign_attrs(inputs=json.dumps([used | {"kind": kind} for kind in spec.kinds]))
+        scene = sample.scene().assign_attrs(inputs=json.dumps([used | {"kind": kind} for kind in kinds]))
         data = to_bytes(scene)
         record = SceneRecord(
             sha256=hashlib.sha256(data).hexdigest(),
             digest=values_digest(scene),
-            recipe=scene_recipe(spec, settings),
-            traits=steps.traits_of(scene).model_dump_json(),
-            kinds=",".join(sorted(spec.kinds)),
+            recipe=scene_recipe(declared, settings),
+            traits=make.traits_of(scene).model_dump_json(),
+            kinds=",".join(sorted(kinds)),
         )
         store.put(scene_key(pipeline, "", sample.slot), data, record.metadata())
     claim(store, "earlier")

@@ -23,7 +23,7 @@ from opsd.daemon.service import serve
 from opsd.formats.netcdf import from_bytes
 from opsd.ledger.lock import daemon_lock
 from opsd.monitoring.logs import configure_logging
-from opsd.storage.keys import product_key
+from opsd.processing.keys import product_key
 
 EXTRACT = Path(opsd.__file__).parent / "simulate/data/US-Tw3_hourly.csv.gz"
 SITE = 'state_dir = "state"\nlisten = "127.0.0.1:0"\npoll_seconds = 5\n'

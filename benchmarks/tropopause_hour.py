@@ -11,11 +11,11 @@ from benchmarks.readers import satpy_agri
 from opsd.daemon.worker.messages import Job, Task
 from opsd.daemon.worker.run import run_job
 from opsd.ledger.inputs import Input
-from opsd.ledger.slots import SlotId
 from opsd.pipelines.tropopause.settings import TropopauseSettings
+from opsd.processing.keys import product_key, scene_key
 from opsd.registry.bundle import BUNDLED, open_bundle
+from opsd.series import SlotId
 from opsd.settings.base import Location
-from opsd.storage.keys import product_key, scene_key
 from opsd.storage.sources import local_entry
 from opsd.storage.store import open_store
 
@@ -24,14 +24,14 @@ def _serve(path):
     slot, location = SlotId("tropopause", "", SLOT), Location(url=str(path.parent / "store"))
     inputs = (Input(local_entry(str(path)), 0, SLOT),)
     models = (open_bundle(BUNDLED / "tropopause"),)
-    job = Job(Task.HOUR, slot, TropopauseSettings(), location, None, True, inputs, models=models)
+    job = Job(Task.MAKE, slot, TropopauseSettings(), location, SLOT, None, True, inputs, models=models)
     store = open_store(location)
 
     def hour():
         outcome = run_job(job)
         if outcome.product is None:
             raise RuntimeError(f"no product: {outcome.result}, {outcome.note}")
-        store.put(scene_key(*slot), outcome.scenes[SLOT][1])
+        store.put(scene_key(*slot), outcome.scenes[slot][1])
         store.put(product_key(*slot), outcome.product[1])
 
     return best_of(hour, 15), peak_memory_mb()

@@ -2,15 +2,17 @@
 
 import os
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
+from types import GenericAlias
 from typing import Any
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, PrivateAttr, TypeAdapter, ValidationError, field_validator
 
+from opsd.contract.pipeline import Pipeline
 from opsd.errors import UsageError
-from opsd.pipelines.profiles.settings import ProfileSettings
-from opsd.pipelines.stations.settings import StationSettings
-from opsd.pipelines.tropopause.settings import TropopauseSettings
+from opsd.pipelines import PIPELINES, find_pipeline
+from opsd.series import Series
 from opsd.settings.base import Location, PipelineSettings, Section
 from opsd.settings.training import TrainingSettings
 
@@ -39,16 +41,8 @@ class Config(Section):
     store: Location | None = None
     retention: Retention = Retention()
     training: TrainingSettings = TrainingSettings()
-    tropopause: TropopauseSettings | None = None
-    profiles: ProfileSettings | None = None
-    stations: dict[str, StationSettings] = Field(default_factory=dict)
-
-    @field_validator("stations", mode="before")
-    @classmethod
-    def _name_stations(cls, tables: Any) -> Any:
-        if not isinstance(tables, dict):
-            return tables
-        return {name: {**t, "name": name} if isinstance(t, dict) else t for name, t in tables.items()}
+    # The pipelines' tables, which each pipeline's own settings check.
+    _series: dict[Series, PipelineSettings] = PrivateAttr(default_factory=dict)
 
     @field_validator("listen")
     @classmethod
@@ -68,17 +62,37 @@ class Config(Section):
     def store_location(self) -> Location:
         return self.store or Location(url=str(self.state_dir / "store"))
 
-    def series(self) -> dict[tuple[str, str], PipelineSettings]:
-        """Settings of all that runs, by pipeline and station; satellite pipelines have station ""."""
-        tables = {(name, ""): table for name, table in self if isinstance(table, PipelineSettings)}
-        return tables | {("stations", name): table for name, table in self.stations.items()}
+    def series(self) -> dict[Series, PipelineSettings]:
+        """The settings of all that runs."""
+        return self._series
 
-    def settings(self, pipeline: str, station: str = "") -> Any:
-        try:
-            return self.series()[pipeline, station]
-        except KeyError:
-            table = f"{pipeline}.{station}" if station else pipeline
-            raise UsageError(f"the configuration has no [{table}] table; add one") from None
+    def pipelines(self) -> list[Pipeline[Any]]:
+        return [PIPELINES[name] for name in dict.fromkeys(series.pipeline for series in self._series)]
+
+    def settings(self, pipeline: str, station: str = "") -> PipelineSettings:
+        series = Series(pipeline, station)
+        if series not in self._series:
+            raise UsageError(f"the configuration has no [{series.name.replace('/', '.')}] table; add one")
+        return self._series[series]
+
+    def series_of(self, pipeline: str, station: str | None = None) -> list[Series]:
+        """Those that a command means: all of a pipeline's, or one station's."""
+        if not find_pipeline(pipeline).has_stations and station is not None:
+            raise UsageError(f"{pipeline} has no stations; leave out --station")
+        chosen = [one for one in self._series if one.pipeline == pipeline and station in (None, one.station)]
+        if not chosen and station is None and PIPELINES[pipeline].has_stations:
+            raise UsageError(
+                f"{pipeline} needs a station, and none is configured; add a [{pipeline}.NAME] table"
+            )
+        if not chosen:
+            self.settings(pipeline, station or "")
+        return chosen
+
+    def one_series(self, pipeline: str, station: str | None = None) -> Series:
+        chosen = self.series_of(pipeline, station)
+        if len(chosen) > 1:
+            raise UsageError(f"give --station, one of: {', '.join(series.station for series in chosen)}")
+        return chosen[0]
 
 
 def find_config(path: Path | None) -> Path:
@@ -90,14 +104,38 @@ def load_config(path: Path | None = None) -> Config:
     path = find_config(path)
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return Config.model_validate(_anchored(document, path.absolute().parent))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}; pass --config or set OPSD_CONFIG") from None
-    except ValidationError as error:
-        problems = "; ".join(_describe(problem) for problem in error.errors())
-        raise UsageError(f"{path}: {problems}") from None
     except ValueError as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+    document = _anchored(document, path.absolute().parent)
+    tables = {name: document.pop(name) for name in PIPELINES if name in document}
+    problems: list[str] = []
+    try:
+        config = Config.model_validate(document)
+    except ValidationError as error:
+        config = Config()
+        problems += _problems(error)
+    for name, table in tables.items():
+        try:
+            config.series().update(_read_series(PIPELINES[name], table))
+        except ValidationError as error:
+            problems += _problems(error, name)
+    if problems:
+        raise UsageError(f"{path}: {'; '.join(problems)}")
+    return config
+
+
+def _read_series(pipeline: Pipeline[Any], table: Any) -> dict[Series, PipelineSettings]:
+    if pipeline.has_stations:
+        stations = TypeAdapter(dict[str, dict[str, Any]]).validate_python(table)
+        named = {name: station | {"name": name} for name, station in stations.items()}
+        by_name: Any = GenericAlias(dict, (str, pipeline.settings))
+        found = list(TypeAdapter(by_name).validate_python(named).values())
+    else:
+        found = [pipeline.settings.model_validate(table)]
+    return {pipeline.series(settings): settings for settings in found}
 
 
 def _anchored(value: Any, folder: Path, key: str = "") -> Any:
@@ -111,7 +149,8 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
     return value
 
 
-def _describe(problem: Any) -> str:
-    key = ".".join(str(part) for part in problem["loc"])
+def _problems(error: ValidationError, *within: str) -> Iterator[str]:
     wording = {"extra_forbidden": "unknown key", "missing": "is required"}
-    return f"{key}: {wording.get(problem['type'], problem['msg'].removeprefix('Value error, '))}"
+    for problem in error.errors():
+        key = ".".join(map(str, (*within, *problem["loc"])))
+        yield f"{key}: {wording.get(problem['type'], problem['msg'].removeprefix('Value error, '))}"

@@ -49,3 +49,8 @@ class BadInputError(OpsdError):
 
 class BadProductError(OpsdError):
     """A result failed validation, so nothing is published."""
+
+
+def describe(error: BaseException) -> str:
+    """A sentence for an operator. Only an error that nobody foresaw needs its type."""
+    return str(error) if isinstance(error, OpsdError | OSError) else f"{type(error).__name__}: {error}"

@@ -6,6 +6,9 @@ from datetime import UTC, datetime, timedelta
 from opsd.errors import UsageError
 
 HOUR = timedelta(hours=1)
+# The ends of a range that has none.
+EARLIEST = datetime.min.replace(tzinfo=UTC)
+LATEST = datetime.max.replace(tzinfo=UTC)
 
 
 def parse_time(text: str) -> datetime:

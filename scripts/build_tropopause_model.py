@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opsd.contract.training import TrainingJob
 from opsd.pipelines.tropopause.settings import TropopauseSettings
-from opsd.processing.steps import traits_of
+from opsd.processing.make import traits_of
 from opsd.simulate.scenes import samples
 from opsd.times import hours
 from opsd.training.build import train_bundle

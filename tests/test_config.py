@@ -28,7 +28,10 @@ def test_the_defaults_keep_everything_on_this_machine_and_delete_nothing(load):
 def test_a_file_saved_on_windows_is_read_and_its_paths_start_at_its_folder(load, tmp_path):
     config = load('\ufeffstate_dir = "state"\r\n[profiles]\r\nsources = ["in", "s3://bucket/in"]\r\n')
     assert config.state_dir == tmp_path / "state"
-    assert [source.url for source in config.profiles.sources] == [str(tmp_path / "in"), "s3://bucket/in"]
+    assert [source.url for source in config.settings("profiles").sources] == [
+        str(tmp_path / "in"),
+        "s3://bucket/in",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 
 from opsd.cli.console import print_table
-from opsd.pipelines import Pipeline
+from opsd.pipelines import find_pipeline
+from opsd.pipelines.stations.join import join_months
 from opsd.pipelines.stations.settings import StationSettings
 from opsd.pipelines.stations.variables import TARGETS, Flag
-from opsd.processing.batch import join_months, prepare_files
+from opsd.processing.batch import prepare_files
 
 FILES = {
     "US-Tw3": "series/AMF_US-Tw3_*",
@@ -24,7 +25,7 @@ def rows(folder):
     for station, pattern in FILES.items():
         # Neither the place nor a whole hour's offset changes what is rejected.
         settings = StationSettings(name=station, latitude=0, longitude=0, elevation=0, utc_offset="+00:00")
-        months = list(prepare_files(Pipeline("stations"), sorted(folder.glob(pattern)), settings))
+        months = list(prepare_files(find_pipeline("stations"), sorted(folder.glob(pattern)), settings))
         for name in TARGETS:
             if having := [(month, scene) for month, scene in months if name in scene]:
                 hours = join_months((m, s[[name, f"{name}_observed", f"{name}_flag"]]) for m, s in having)

@@ -60,9 +60,16 @@ def time_range(start: str, end: str) -> tuple[datetime, datetime]:
 
 
 def print_json(value: Any) -> None:
-    print(
-        json.dumps(value, indent=1, default=lambda v: format_time(v) if isinstance(v, datetime) else str(v))
-    )
+    print(json.dumps(value, indent=1, default=to_json))
+
+
+def to_json(value: Any) -> Any:
+    """One level of a value that JSON does not know. A field named for a keyword loses its underscore."""
+    if isinstance(value, datetime):
+        return format_time(value)
+    if hasattr(value, "__dataclass_fields__") or hasattr(value, "model_dump"):
+        return {name.rstrip("_"): field for name, field in vars(value).items()}
+    return str(value)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:

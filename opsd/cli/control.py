@@ -20,6 +20,7 @@ from opsd.cli.console import (
     printable,
     progress_bar,
     time_range,
+    to_json,
 )
 from opsd.errors import OpsdError, UsageError
 
@@ -99,13 +100,13 @@ def requests(context: typer.Context, as_json: JsonOption = False, config: Config
     """Show the progress of reprocessing, or cancel it."""
     from opsd.ledger.database import Ledger
     from opsd.ledger.requests import recent
-    from opsd.monitoring.status import request_view
+    from opsd.monitoring.status import RequestStatus
 
     context.obj = config
     if context.invoked_subcommand:
         return
     with Ledger.for_reading(load(config).state_dir) as ledger:
-        views = [request_view(request) for request in recent(ledger, 20)]
+        views = [to_json(RequestStatus.of(request)) for request in recent(ledger, 20)]
     if as_json:
         print_json(views)
         return
@@ -193,20 +194,22 @@ def _show_plan(config: "Config", command: "Reprocess", as_json: bool) -> None:
 def _show_request(config: "Config", number: int, as_json: bool) -> None:
     from opsd.ledger import requests
     from opsd.ledger.database import Ledger
-    from opsd.monitoring.status import request_view
+    from opsd.monitoring.status import RequestStatus
 
     with Ledger.for_reading(config.state_dir) as ledger:
         request, problems = requests.get(ledger, number), requests.problems(ledger, number)
     if request is None:
         raise OpsdError(f"there is no request {number}; `opsd requests` lists them")
     if as_json:
-        print_json(request_view(request) | {"problems": problems})
+        print_json(to_json(RequestStatus.of(request)) | {"problems": problems})
     else:
         results = ", ".join(f"{count} {result}" for result, count in request.results.items())
         print(
             printable(f"request {number} {request.state}: {results or 'no slots'}. {request.note}").rstrip()
         )
         if problems:
-            print_table(("station", "slot", "result", "why"), (problem.values() for problem in problems))
+            print_table(
+                ("station", "slot", "result", "why"), (vars(problem).values() for problem in problems)
+            )
     if problems or request.state in ("failed", "cancelled"):
         raise typer.Exit(1)

@@ -34,7 +34,7 @@ def demo(
     config: ConfigOption = None,
 ) -> None:
     """Make inputs and a configuration in DIR, and run the daemon on them."""
-    from opsd.operations.demo import run_demo
+    from opsd.cli.demo import run_demo
 
     run_demo(folder.absolute(), once)
 

@@ -1,7 +1,7 @@
 """Commands that work on files alone, with no daemon and no ledger."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,6 +11,7 @@ from opsd.times import format_time
 
 if TYPE_CHECKING:
     from opsd.config import Config
+    from opsd.settings.base import PipelineSettings
 
 app = typer.Typer()
 Files = Annotated[list[Path], typer.Argument(metavar="FILE...", exists=True, dir_okay=False)]
@@ -26,14 +27,14 @@ def prepare(
 ) -> None:
     """Turn raw files into one scene."""
     from opsd.formats.netcdf import to_bytes
-    from opsd.pipelines import Pipeline
+    from opsd.pipelines import find_pipeline
     from opsd.processing.batch import prepare_files
 
-    chosen = Pipeline(pipeline)
+    chosen = find_pipeline(pipeline)
     settings = _settings(load_if_any(config), pipeline, station)
     scenes = prepare_files(chosen, files, settings)
     if pipeline == "stations":
-        from opsd.processing.batch import join_months
+        from opsd.pipelines.stations.join import join_months
 
         scene = join_months(scenes)
     else:
@@ -57,14 +58,14 @@ def process(
 ) -> None:
     """Turn raw files into products."""
     from opsd.formats.netcdf import to_bytes
-    from opsd.pipelines import Pipeline
+    from opsd.pipelines import find_pipeline
     from opsd.processing.batch import make_products
-    from opsd.storage.keys import product_key
+    from opsd.processing.keys import product_key
 
-    chosen, site = Pipeline(pipeline), load_if_any(config)
+    chosen, site = find_pipeline(pipeline), load_if_any(config)
     settings = _settings(site, pipeline, station)
     for slot, product in make_products(chosen, files, settings, site, model):
-        name = Path(product_key(pipeline, getattr(settings, "name", ""), slot)).name
+        name = Path(product_key(*chosen.series(settings), slot)).name
         _write(out / name, to_bytes(product), files)
 
 
@@ -82,7 +83,7 @@ def plot(
     """Draw a product or a scene."""
     from opsd.errors import BadInputError
     from opsd.formats.netcdf import from_bytes
-    from opsd.processing.steps import draw
+    from opsd.processing.make import draw
 
     out = out or Path(f"{file.stem}.png")
     if out.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -93,15 +94,16 @@ def plot(
         raise OpsdError(f"{file}: {error}") from None
 
 
-def _settings(site: "Config | None", pipeline: str, station: str | None) -> Any:
-    from opsd.config import Config
+def _settings(site: "Config | None", name: str, station: str | None) -> "PipelineSettings":
+    """A satellite pipeline works with its defaults, but a station has none."""
+    from opsd.pipelines import find_pipeline
 
-    if pipeline != "stations":
-        return getattr(site, pipeline, None) or getattr(Config.model_validate({pipeline: {}}), pipeline)
-    names = list(site.stations) if site else []
-    if site is None or (not station and len(names) != 1):
-        raise UsageError(f"choose with --station; the configuration has {', '.join(names) or 'no station'}")
-    return site.settings(pipeline, station or names[0])
+    pipeline = find_pipeline(name)
+    if site and pipeline in site.pipelines():
+        return site.settings(*site.one_series(name, station))
+    if pipeline.has_stations:
+        raise UsageError("choose with --station; the configuration has no station")
+    return pipeline.settings()
 
 
 def _write(path: Path, data: bytes, inputs: list[Path]) -> None:

@@ -30,9 +30,11 @@ def inspect(
 ) -> None:
     """Show how station files are read, and the settings that they need."""
     from opsd.pipelines.stations.inspection import inspect_files
+    from opsd.pipelines.stations.settings import StationSettings
 
     site = load_if_any(config) if station or config else None
-    stations = site.stations if site else {}
+    tables = site.series().values() if site else ()
+    stations = {table.name: table for table in tables if isinstance(table, StationSettings)}
     name = station or (next(iter(stations)) if len(stations) == 1 else "NAME")
     found = inspect_files(files, name, stations.get(name))
     if json:

@@ -17,7 +17,7 @@ from opsd.cli.console import (
     printable,
     progress_bar,
 )
-from opsd.errors import OpsdError, UsageError
+from opsd.errors import OpsdError
 
 if TYPE_CHECKING:
     from opsd.config import Config
@@ -37,10 +37,10 @@ def list_models(
     as_json: JsonOption = False,
 ) -> None:
     """Every model, oldest first."""
-    from opsd.pipelines import Pipeline
+    from opsd.pipelines import find_pipeline
 
     registry = _registry(load(config))
-    wanted = pipeline and Pipeline(pipeline).name
+    wanted = pipeline and find_pipeline(pipeline).name
     rows = [_describe(registry, b) for b in registry.bundles() if wanted in (None, b.manifest.pipeline)]
     if as_json:
         print_json(rows)
@@ -107,10 +107,10 @@ def rollback(pipeline: PipelineArgument, station: StationOption = None, config: 
     """Undo the latest activation. Published products stay until they are reprocessed."""
     from opsd.operations.client import submit
     from opsd.operations.commands import Rollback
-    from opsd.pipelines import Pipeline
+    from opsd.pipelines import find_pipeline
 
     site = load(config)
-    print(printable(submit(site, Rollback(pipeline=Pipeline(pipeline).name, station=station))))
+    print(printable(submit(site, Rollback(pipeline=find_pipeline(pipeline).name, station=station))))
     left = [
         b
         for b in _registry(site).active(pipeline)
@@ -208,12 +208,8 @@ def _judge(site: "Config", registry: "Registry", bundle: "Bundle", station: str 
     from opsd.training.workflow import judge_bundle
 
     configure_logging(logging.WARNING)
-    pipeline, station = bundle.manifest.pipeline, bundle.manifest.validity.station or station
-    if pipeline == "stations" and not station:
-        if len(site.stations) != 1:
-            raise UsageError("the gate needs a station's own data to judge this model on; give --station")
-        station = next(iter(site.stations))
-    inventory = Inventory(site, pipeline, station or "")
+    series = site.one_series(bundle.manifest.pipeline, bundle.manifest.validity.station or station)
+    inventory = Inventory(site, series)
     with progress_bar() as progress:
         job = TrainingJob(inventory.settings, site.state_dir, progress=progress)
         print_table(*judge_bundle(inventory, bundle, registry, job, datetime.now(UTC)).table())

@@ -3,7 +3,7 @@
 from collections import Counter
 from datetime import timedelta
 from itertools import groupby
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,6 +19,10 @@ from opsd.cli.console import (
 )
 from opsd.errors import UsageError
 from opsd.times import HOUR, floor_hour, format_time, parse_time
+
+if TYPE_CHECKING:
+    from opsd.monitoring.slots import SlotStatus
+    from opsd.monitoring.status import PipelineStatus
 
 app = typer.Typer()
 _SYMBOLS = {
@@ -41,31 +45,31 @@ _SYMBOLS = {
 def status(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Show the health of the daemon and of each pipeline."""
     from opsd.daemon.instance import Instance
-    from opsd.monitoring import status as views
+    from opsd.monitoring.status import read_status
 
-    with Instance.open(load(config)) as site:
-        view = views.status(site)
+    with Instance.open(load(config)) as instance:
+        found = read_status(instance)
     if as_json:
-        print_json(view)
+        print_json(found)
         return
-    daemon, store = view["daemon"], view["store"]
     _line(
-        "daemon", "running" if daemon["running"] else "not running", f"last poll {_when(daemon['last_poll'])}"
+        "daemon",
+        "running" if found.daemon.running else "not running",
+        f"last poll {_when(found.daemon.last_poll)}",
     )
-    _line("store", store["url"], store["unsent"] and f"{store['unsent']} objects unsent", store["error"])
     _line(
-        "webhook",
-        view["webhook"]["unsent"] and f"{view['webhook']['unsent']} unsent",
-        view["webhook"]["error"],
+        "store",
+        found.store.url,
+        found.store.unsent and f"{found.store.unsent} objects unsent",
+        found.store.error,
     )
-    _line("reload refused", daemon["reload_error"])
-    for name, pipeline in view["pipelines"].items():
+    _line("webhook", found.webhook.unsent and f"{found.webhook.unsent} unsent", found.webhook.error)
+    _line("reload refused", found.daemon.reload_error)
+    for name, pipeline in found.pipelines.items():
         print(f"\n{name}")
         _print_pipeline(pipeline)
-    for request in view["requests"]:
-        _line(
-            f"request {request['id']}", request["pipeline"], f"{request['done']} of {request['total']} slots"
-        )
+    for request in found.requests:
+        _line(f"request {request.id}", request.pipeline, f"{request.done} of {request.total} slots")
 
 
 @app.command()
@@ -80,26 +84,27 @@ def slots(
     config: ConfigOption = None,
 ) -> None:
     """Show a calendar of slots and gaps."""
-    from opsd.daemon.instance import Instance, name_of
-    from opsd.monitoring import status as views
-    from opsd.operations import reprocess
+    from opsd.daemon.instance import Instance
+    from opsd.monitoring.slots import calendar, default_start
+    from opsd.operations.reprocess import MAX_YEARS
+    from opsd.pipelines import PIPELINES
 
-    with Instance.open(load(config)) as site:
-        last = parse_time(end) if end else floor_hour(site.clock.now()) + HOUR
+    with Instance.open(load(config)) as instance:
+        last = parse_time(end) if end else floor_hour(instance.clock.now()) + HOUR
         first = parse_time(start) if start else None
-        if first and not timedelta(0) < last - first <= timedelta(days=366 * reprocess.MAX_YEARS):
-            raise UsageError(f"--from must be earlier than --to, by {reprocess.MAX_YEARS} years at most")
+        if first and not timedelta(0) < last - first <= timedelta(days=366 * MAX_YEARS):
+            raise UsageError(f"--from must be earlier than --to, by {MAX_YEARS} years at most")
         pipeline = pipeline or (station and "stations")
-        chosen = reprocess.series_of(site, pipeline, station) if pipeline else site.config.series()
-        calendars = {
-            series: list(views.calendar(site, series, first or views.default_start(site, series, last), last))
+        chosen = instance.config.series_of(pipeline, station) if pipeline else instance.config.series()
+        found = {
+            series: list(calendar(instance, series, first or default_start(instance, series, last), last))
             for series in chosen
         }
     if as_json:
-        print_json([view for calendar in calendars.values() for view in calendar])
+        print_json([slot for shown in found.values() for slot in shown])
         return
-    for series, calendar in calendars.items():
-        _print_calendar(name_of(series), bool(series[1]), calendar)
+    for series, shown in found.items():
+        _print_calendar(series.name, not PIPELINES[series.pipeline].calendar.is_subdaily, shown)
 
 
 @app.command()
@@ -111,67 +116,60 @@ def explain(
     config: ConfigOption = None,
 ) -> None:
     """Say why one slot is as it is, and what to do."""
-    from opsd.daemon.instance import Instance, name_of
-    from opsd.monitoring import status as views
-    from opsd.operations import reprocess
+    from opsd.daemon.instance import Instance
+    from opsd.monitoring.slots import explain
 
-    with Instance.open(load(config)) as site:
-        series, *others = reprocess.series_of(site, pipeline, station)
-        if others:
-            raise UsageError("several stations are configured; choose one with --station")
-        view = views.explain(site, series, parse_time(time))
+    with Instance.open(load(config)) as instance:
+        series = instance.config.one_series(pipeline, station)
+        slot, why = explain(instance, series, parse_time(time))
     if as_json:
-        print_json(view)
+        print_json(vars(slot) | vars(why))
         return
-    print(f"{name_of(series)} {format_time(view['slot'])}")
-    _line("state", view["state"], view["reason"])
-    _line("stale", view["stale"])
-    _line("deadline", view["deadline"] and format_time(view["deadline"]))
-    if view["key"]:
-        _line("product", view["key"], f"revision {view['revision']}", view["model"], _when(view["published"]))
-    _line("to do", view["remedy"])
-    for rows in filter(None, (view["inputs"], view["runs"])):
+    print(f"{series.name} {format_time(slot.slot)}")
+    _line("state", slot.state, slot.reason)
+    _line("stale", slot.stale)
+    _line("deadline", why.deadline and format_time(why.deadline))
+    if slot.key:
+        _line("product", slot.key, f"revision {slot.revision}", slot.model, _when(slot.published))
+    _line("to do", why.remedy)
+    for rows in filter(None, (list(map(vars, why.inputs)), list(map(vars, why.runs)))):
         print()
         print_table(list(rows[0]), (row.values() for row in rows))
 
 
-def _print_pipeline(view: dict[str, Any]) -> None:
-    if paused := view["paused"]:
-        _line("PAUSED", f"by {paused['by']} since {paused['since']}", paused["reason"])
-    newest = view["newest"]
-    _line(
-        "newest",
-        f"{newest['key']}, revision {newest['revision']}" if newest else "no product yet",
-        newest and newest["reason"],
-    )
-    _line("slots", *(f"{count} {state}" for state, count in view["slots"].items() if count))
-    _line("backlog", view["backlog"] and f"{view['backlog']} slots")
-    for model in view["models"]:
-        _line("model", model["id"], f"for {model['valid_for']}", model["overridden"] and "GATE OVERRIDDEN")
-    for row in view["learning"]:
-        _line("learning", row["station"], row["summary"])
-    for name, station in view["stations"].items():
-        _line("station", name, f"last observation {_when(station['last_observation'])}")
-    for source in view["sources"]:
-        _line("SOURCE", source["error"] and f"{source['url']}: {source['error']}")
-    for slot in view["problems"]:
-        _line(slot["state"], slot["station"], format_time(slot["slot"]), slot["reason"])
-    for file in view["files"]:
-        _line(
-            {"new": "not ready", "used": "note"}.get(file["state"], file["state"]),
-            f"{file['file']}: {file['note']}",
-        )
+def _print_pipeline(pipeline: "PipelineStatus") -> None:
+    if paused := pipeline.paused:
+        _line("PAUSED", f"by {paused.by} since {format_time(paused.since)}", paused.reason)
+    if newest := pipeline.newest:
+        _line("newest", f"{newest.key}, revision {newest.revision}", newest.reason)
+    else:
+        _line("newest", "no product yet")
+    _line("slots", *(f"{count} {state}" for state, count in pipeline.slots.items() if count))
+    _line("backlog", pipeline.backlog and f"{pipeline.backlog} slots")
+    for model in pipeline.models:
+        _line("model", model.id, f"for {model.valid_for}", model.overridden and "GATE OVERRIDDEN")
+    for row in pipeline.learning:
+        _line("learning", row.station, row.summary)
+    for name, station in pipeline.stations.items():
+        _line("station", name, f"last observation {_when(station.last_observation)}")
+    for source in pipeline.sources:
+        _line("SOURCE", source.error and f"{source.url}: {source.error}")
+    for slot in pipeline.problems:
+        _line(slot.state, slot.station, format_time(slot.slot), slot.reason)
+    for file in pipeline.files:
+        label = {"new": "not ready", "used": "note"}.get(file.state, file.state)
+        _line(label, file.station, f"{file.file}: {file.note}")
+    if more := pipeline.file_count - len(pipeline.files):
+        _line("files", f"{more} more have a note; `opsd explain` lists them")
 
 
-def _print_calendar(name: str, monthly: bool, calendar: list[dict[str, Any]]) -> None:
-    from opsd.monitoring.status import shade_of
-
+def _print_calendar(name: str, monthly: bool, slots: list["SlotStatus"]) -> None:
     print(f"{name}\n{'':12}{'JFMAMJJASOND' if monthly else '0     6     12    18'}")
-    for label, group in groupby(calendar, lambda view: f"{view['slot']:{'%Y' if monthly else '%Y-%m-%d'}}"):
+    for label, group in groupby(slots, lambda one: one.slot.strftime("%Y" if monthly else "%Y-%m-%d")):
         row = list(group)
-        indent = row[0]["slot"].month - 1 if monthly else row[0]["slot"].hour
-        print(f"{label:12}{' ' * indent}{''.join(_SYMBOLS[shade_of(view)] for view in row)}")
-    counts = Counter(map(shade_of, calendar))
+        indent = row[0].slot.month - 1 if monthly else row[0].slot.hour
+        print(f"{label:12}{' ' * indent}{''.join(_SYMBOLS[one.shade] for one in row)}")
+    counts = Counter(one.shade for one in slots)
     print("   ".join(f"{_SYMBOLS[shade]} {count} {shade}" for shade, count in counts.items()), end="\n\n")
 
 

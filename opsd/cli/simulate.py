@@ -1,13 +1,14 @@
 """Simulated input."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from opsd.cli import console
 from opsd.cli.console import ConfigOption, FromOption, JsonOption, ToOption
 from opsd.errors import UsageError
+from opsd.series import Series
 
 app = typer.Typer()
 
@@ -32,7 +33,8 @@ def simulate(
     first, last = console.time_range(start, end)
     if not (granules or references):
         raise UsageError("--no-granules and --no-references leave nothing to write; drop one")
-    settings = None if pipeline == "stations" else getattr(console.load_if_any(config), pipeline, None)
+    site = console.load_if_any(config)
+    settings: Any = site.series().get(Series(pipeline)) if site else None
     from opsd.simulate import files
 
     with console.progress_bar() as progress:

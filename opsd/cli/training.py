@@ -26,7 +26,8 @@ from opsd.cli.console import (
     time_range,
 )
 from opsd.errors import OpsdError, UsageError
-from opsd.times import floor_month, format_time, hours, months
+from opsd.series import Series
+from opsd.times import format_time
 
 if TYPE_CHECKING:
     from opsd.config import Config
@@ -79,15 +80,14 @@ def train(
     from opsd.training.workflow import locked_work_dir, train_candidate
 
     site, (first, last) = load(config), time_range(start, end)
-    station = _station_of(site, pipeline, station)
-    name = "-".join(filter(None, (pipeline, station)))
+    series = _series_of(site, pipeline, station)
     with (
-        _job(site, pipeline, station, pairs, seed, dask) as job_in,
-        locked_work_dir(site.state_dir, name, "manual") as folder,
+        _job(site, series, pairs, seed, dask) as job_in,
+        locked_work_dir(site.state_dir, series.name.replace("/", "-"), "manual") as folder,
     ):
         job = job_in(folder)
-        client.ensure_scenes(site, pipeline, station or None, first, last, job.progress)
-        inventory = Inventory(site, pipeline, station)
+        client.ensure_scenes(site, series, first, last, job.progress)
+        inventory = Inventory(site, series)
         samples = _in_range(inventory, first, last)
         _say_what_is_there(inventory, samples, first, last)
         if lack := shortfall(inventory.pipeline, samples):
@@ -129,14 +129,14 @@ def evaluate(
     from opsd.training.workflow import default_model, evaluate_bundle
 
     site = load(config)
-    station = _station_of(site, pipeline, station)
+    series = _series_of(site, pipeline, station)
     first, last = time_range(start or "1800-01-01", end or "2999-01-01")
-    with _job(site, pipeline, station, pairs, seed, dask) as job_in, TemporaryDirectory() as scratch:
+    with _job(site, series, pairs, seed, dask) as job_in, TemporaryDirectory() as scratch:
         job = job_in(Path(scratch))
         out.mkdir(parents=True, exist_ok=True)
         if start and end:
-            client.ensure_scenes(site, pipeline, station or None, first, last, job.progress)
-        inventory, registry = Inventory(site, pipeline, station), Registry(site.state_dir / "models")
+            client.ensure_scenes(site, series, first, last, job.progress)
+        inventory, registry = Inventory(site, series), Registry(site.state_dir / "models")
         samples = _in_range(inventory, first, last)
         if not samples:
             scenes = sum(first <= slot < last for slot in inventory.traits)
@@ -151,34 +151,30 @@ def evaluate(
     _show(evaluation, _write(evaluation, out), as_json)
 
 
-def _station_of(site: "Config", pipeline: str, station: str | None) -> str:
-    from opsd.pipelines import Pipeline
+def _series_of(site: "Config", pipeline: str, station: str | None) -> Series:
+    from opsd.pipelines import find_pipeline
 
-    Pipeline(pipeline)
-    if pipeline == "stations" and not station:
-        if len(site.stations) != 1:
-            raise UsageError(f"give --station, one of: {', '.join(site.stations) or 'none is configured'}")
-        station = next(iter(site.stations))
-    if not site.settings(pipeline, station or "").references and not station:
+    series = site.one_series(pipeline, station)
+    if find_pipeline(pipeline).references and not site.settings(*series).references:
         raise UsageError(f"[{pipeline}] has no `references`; docs/models.md says which files to order")
-    return station or ""
+    return series
 
 
 @contextmanager
 def _job(
-    site: "Config", pipeline: str, station: str, pairs: list[str] | None, seed: int, dask: str | None
+    site: "Config", series: Series, pairs: list[str] | None, seed: int, dask: str | None
 ) -> Iterator[Callable[[Path], "TrainingJob"]]:
     """Gives the job for a work folder. `--set` overrides the configuration's options."""
     import logging
 
     from opsd.contract.training import TrainingJob
     from opsd.monitoring.logs import configure_logging
-    from opsd.pipelines import Pipeline
+    from opsd.pipelines import find_pipeline
     from opsd.training.workflow import check_options
 
     configure_logging(logging.WARNING)
-    options = site.training.options.get(pipeline, {}) | dict(map(_pair, pairs or ()))
-    check_options(Pipeline(pipeline), options)
+    options = site.training.options.get(series.pipeline, {}) | dict(map(_pair, pairs or ()))
+    check_options(find_pipeline(series.pipeline), options)
     with ExitStack() as stack:
         spread: Any = map
         if dask:
@@ -186,9 +182,7 @@ def _job(
 
             spread = stack.enter_context(dask_map(dask))
         progress = stack.enter_context(progress_bar())
-        yield lambda folder: TrainingJob(
-            site.settings(pipeline, station), folder, seed, options, progress, spread
-        )
+        yield lambda folder: TrainingJob(site.settings(*series), folder, seed, options, progress, spread)
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -199,7 +193,7 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def _in_range(inventory: "Inventory", first: datetime, last: datetime) -> list["Sample"]:
-    first = floor_month(first) if inventory.station else first
+    first = inventory.pipeline.calendar.first(first)
     return [sample for sample in inventory.samples if first <= sample.slot < last]
 
 
@@ -208,13 +202,9 @@ def _say_what_is_there(
 ) -> None:
     from opsd.training.build import samples_needed
 
-    if inventory.station:
-        unit, wanted = "months", list(months(first, last))
-    else:
-        unit, wanted = (
-            "hours in season",
-            [h for h in hours(first, last) if h.month in inventory.settings.months],
-        )
+    calendar = inventory.pipeline.calendar
+    wanted = list(filter(inventory.settings.in_season, calendar.slots(first, last)))
+    unit = "hours in season" if calendar.is_subdaily else f"{calendar.unit}s"
     matched = {sample.slot for sample in samples}
     needed = samples_needed(inventory.pipeline, samples)
     lines = [f"{inventory.name}: {len(wanted)} {unit}, {len(samples)} usable, about {needed} needed"]

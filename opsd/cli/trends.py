@@ -7,6 +7,7 @@ import typer
 
 from opsd.cli.console import ConfigOption, JsonOption, load, print_json, print_table, time_range
 from opsd.errors import OpsdError
+from opsd.times import months
 
 if TYPE_CHECKING:
     from opsd.science.trends import Trend
@@ -31,17 +32,16 @@ def trends(
     from opsd.processing.archive import Archive
 
     site = load(config)
-    site.settings("stations", station)
+    series = site.one_series("stations", station)
     archive = Archive(site.store_location)
-    slots = archive.product_slots(
-        "stations", station, *time_range(start or "1900-01-01", end or "2200-01-01")
-    )
+    wanted = set(months(*time_range(start or "1900-01-01", end or "2200-01-01")))
+    slots = [slot for slot in archive.product_slots(series) if slot in wanted]
     results = station_trends(archive.product("stations", station, slot) for slot in slots)
     if not results:
         raise OpsdError(f"{station} has no published values in that time; `opsd slots` shows what there is")
     if as_json:
-        months = {"first_month": f"{slots[0]:%Y-%m}", "last_month": f"{slots[-1]:%Y-%m}"}
-        print_json({"station": station, **months, "variables": [asdict(result) for result in results]})
+        span = {"first_month": f"{slots[0]:%Y-%m}", "last_month": f"{slots[-1]:%Y-%m}"}
+        print_json({"station": station, **span, "variables": [asdict(result) for result in results]})
         return
     print(f"{station}, {slots[0]:%Y-%m} to {slots[-1]:%Y-%m}")
     print_table(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self
 
@@ -30,6 +31,31 @@ class Granule:
     rank: float = 0
     # A fallback is used only once the slot's deadline has passed.
     fallback: bool = False
+
+
+class Least(Enum):
+    """The kinds of granule without which no scene is made."""
+
+    ALL = auto()
+    REQUIRED = auto()
+    ANY = auto()
+
+
+class Mode(Enum):
+    """What granules do to the scene that their slot already has."""
+
+    # New files improve it.
+    ADD = auto()
+    # It is stale. All files are read, and take its place if they improve on it.
+    REFRESH = auto()
+    # All files are read again. A kind whose file is gone stays as it is.
+    REREAD = auto()
+    # Nothing of it is kept.
+    REPLACE = auto()
+
+    @property
+    def is_from_raw(self) -> bool:
+        return self in (Mode.REREAD, Mode.REPLACE)
 
 
 @dataclass(frozen=True)

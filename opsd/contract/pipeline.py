@@ -80,5 +80,10 @@ class Pipeline(Generic[S]):
     def usable(self, bundles: Iterable[Bundle], settings: S) -> list[Bundle]:
         """Those that may serve some scene of the series with these settings, in their order."""
         station = self.series(settings).station
-        ours = (bundle for bundle in bundles if bundle.manifest.validity.station in (None, station))
-        return [bundle for bundle in ours if self.accepts(bundle, settings)]
+        return [
+            bundle
+            for bundle in bundles
+            if bundle.manifest.pipeline == self.name
+            and bundle.manifest.validity.station in (None, station)
+            and self.accepts(bundle, settings)
+        ]

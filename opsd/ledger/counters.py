@@ -5,31 +5,14 @@ from bisect import bisect_left
 
 from opsd.ledger.database import Ledger
 
-BUCKETS = (
-    0.01,
-    0.03,
-    0.1,
-    0.3,
-    1,
-    3,
-    10,
-    30,
-    60,
-    120,
-    300,
-    600,
-    900,
-    1200,
-    1800,
-    2700,
-    3600,
-    7200,
-    float("inf"),
-)
+_SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
+_MINUTES = (1, 2, 5, 10, 15, 20, 30, 45, 60, 120)
+BUCKETS = (*_SECONDS, *(60 * minutes for minutes in _MINUTES), float("inf"))
 
 
 def count(ledger: Ledger, name: str, *labels: str, amount: float = 1) -> None:
-    sql = "INSERT INTO counters VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = value + excluded.value"
+    sql = """INSERT INTO counters VALUES (?, ?, ?)
+             ON CONFLICT (name, labels) DO UPDATE SET value = value + excluded.value"""
     ledger.run(sql, name, json.dumps(labels), amount)
 
 

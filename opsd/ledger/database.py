@@ -1,4 +1,4 @@
-"""Opening, migrating and backing up the ledger, and its small store of facts."""
+"""Opening, migrating and backing up the ledger."""
 
 import json
 import sqlite3
@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from opsd.errors import OpsdError
 from opsd.ledger.schema import FORMAT_VERSION, MIGRATIONS
+from opsd.storage.atomic import replacing
 
 FILE_NAME = "ledger.sqlite"
 _TIMES = {"slot", "seen", "retry", "due", "published", "finished", "ready", "created", "planned_to"}
@@ -43,23 +44,24 @@ class Ledger:
             if 0 < version < FORMAT_VERSION:
                 ledger.back_up(path.with_suffix(f".format{version}.sqlite"))
             ledger._migrate(version)
-            if ledger.fact("id") is None:
-                ledger.set_fact("id", uuid.uuid4().hex)
+            ledger.run("INSERT OR IGNORE INTO facts VALUES ('id', ?)", json.dumps(uuid.uuid4().hex))
         return ledger
 
     @classmethod
     def for_reading(cls, state_dir: Path) -> Self:
-        """Before the first start there is no ledger, and it reads as an empty one."""
+        """A ledger that the daemon has yet to make or migrate is read through a migrated copy in memory."""
         path = state_dir / FILE_NAME
+        copy = cls(sqlite3.connect(":memory:"))
         if path.exists():
             with _explaining(path):
                 ledger = cls(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, timeout=30))
-                if ledger._version():
+                if ledger._version() == FORMAT_VERSION:
+                    copy.close()
                     return ledger
-                ledger.close()
-        ledger = cls(sqlite3.connect(":memory:"))
-        ledger._migrate(0)
-        return ledger
+                with ledger:
+                    ledger._connection.backup(copy._connection)
+        copy._migrate(copy._version())
+        return copy
 
     def run(self, sql: str, *values: Any) -> sqlite3.Cursor:
         return self._connection.execute(sql, [_plain(value) for value in values])
@@ -72,23 +74,6 @@ class Ledger:
         rows = self.rows(sql, *values)
         return next(iter(rows[0].values())) if rows else None
 
-    def fact(self, name: str) -> Any:
-        return json.loads(self.value("SELECT value FROM facts WHERE name = ?", name) or "null")
-
-    def facts(self, prefix: str) -> dict[str, Any]:
-        """The facts whose names start with `prefix/`, by the rest of the name."""
-        rows = self.rows("SELECT * FROM facts WHERE name > ? AND name < ?", f"{prefix}/", f"{prefix}0")
-        return {row["name"].removeprefix(f"{prefix}/"): json.loads(row["value"]) for row in rows}
-
-    def set_fact(self, name: str, value: Any) -> None:
-        """None removes the fact. Setting the value that it has writes nothing."""
-        if value == self.fact(name):
-            return
-        if value is None:
-            self.run("DELETE FROM facts WHERE name = ?", name)
-        else:
-            self.run("INSERT OR REPLACE INTO facts VALUES (?, ?)", name, json.dumps(value))
-
     @contextmanager
     def transaction(self) -> Iterator[None]:
         self.run("BEGIN IMMEDIATE")
@@ -97,11 +82,8 @@ class Ledger:
 
     def back_up(self, path: Path) -> None:
         """A consistent copy, also while the daemon writes."""
-        partial = path.with_name(f".{path.name}.partial")
-        partial.unlink(missing_ok=True)
-        with _explaining(path), closing(sqlite3.connect(partial)) as copy:
+        with replacing(path) as partial, _explaining(path), closing(sqlite3.connect(partial)) as copy:
             self._connection.backup(copy)
-        partial.replace(path)
 
     def close(self) -> None:
         self._connection.close()

@@ -1,12 +1,13 @@
 """The files that sources have offered, and what became of each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import NamedTuple, Self
 
 from opsd.ledger.database import Ledger, Row
-from opsd.ledger.slots import AT_ONCE, WHERE_SLOT, SlotId
+from opsd.ledger.slots import WHERE_RANGE, WHERE_SLOT
+from opsd.series import UNDATED, Series, SlotId
 from opsd.storage.sources import Entry
 
 _WHERE_URL = "pipeline = ? AND station = ? AND url = ?"
@@ -32,63 +33,84 @@ class Input:
     # A new file that was not ready is left alone until then.
     retry: datetime | None = None
     crashes: int = 0
-    # Where a station file was last read to, as JSON, and by which scene recipe.
+    # Where a table was last read to, as JSON, and by which scene recipe.
     cursor: str | None = None
     recipe: str | None = None
 
+    def unread(self) -> Self:
+        """The same file, to be read from its top."""
+        return replace(self, state=InputState.NEW, retry=None, crashes=0, recipe=None)
 
-def station_files(station: str) -> SlotId:
-    """A station's files belong to no one month, so they are kept under this slot."""
-    return SlotId("stations", station, AT_ONCE)
+
+class Version(NamedTuple):
+    stamp: str
+    source: int
 
 
 def of_slot(ledger: Ledger, slot: SlotId) -> list[Input]:
-    return [
-        _input(row) for row in ledger.rows(f"SELECT * FROM inputs WHERE {WHERE_SLOT} ORDER BY seen", *slot)
-    ]
+    return list(map(_input, ledger.rows(f"SELECT * FROM inputs WHERE {WHERE_SLOT} ORDER BY seen", *slot)))
 
 
-def get(ledger: Ledger, series: tuple[str, str], url: str) -> Input | None:
+def get(ledger: Ledger, series: Series, url: str) -> Input | None:
     return next(map(_input, ledger.rows(f"SELECT * FROM inputs WHERE {_WHERE_URL}", *series, url)), None)
 
 
-def stamps(
-    ledger: Ledger, series: tuple[str, str], start: datetime, end: datetime
-) -> dict[str, tuple[str, int]]:
-    """The stamp and source of each known file, for the slots from `start` to `end` inclusive."""
+def versions(ledger: Ledger, series: Series, first: datetime, last: datetime) -> dict[str, Version]:
+    """Of each known file by its URL, for the slots from `first` to `last` inclusive."""
     sql = """SELECT url, stamp, source FROM inputs INDEXED BY inputs_by_slot
              WHERE pipeline = ? AND station = ? AND slot BETWEEN ? AND ? AND state != 'gone'"""
-    return {row["url"]: (row["stamp"], row["source"]) for row in ledger.rows(sql, *series, start, end)}
+    return {
+        row["url"]: Version(row["stamp"], row["source"]) for row in ledger.rows(sql, *series, first, last)
+    }
 
 
 def offer(ledger: Ledger, slot: SlotId, entry: Entry, source: int, now: datetime) -> None:
-    """Record a new or changed file. A station file keeps its cursor."""
-    ledger.run(
-        """INSERT INTO inputs (pipeline, station, slot, url, name, size, modified, stamp, source, seen, state)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'new') ON CONFLICT DO UPDATE SET
-           slot = excluded.slot, size = excluded.size, modified = excluded.modified, stamp = excluded.stamp,
-           source = excluded.source, seen = excluded.seen,
-           state = 'new', note = '', retry = NULL, crashes = 0""",
-        *slot,
-        *entry,
-        source,
-        now,
-    )
+    """Record a new or changed file. A table keeps its cursor."""
+    sql = """INSERT INTO inputs
+             (pipeline, station, slot, url, name, size, modified, stamp, source, seen, state)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'new') ON CONFLICT (pipeline, station, url) DO UPDATE SET
+             slot = excluded.slot, size = excluded.size, modified = excluded.modified, stamp = excluded.stamp,
+             source = excluded.source, seen = excluded.seen,
+             state = 'new', note = '', retry = NULL, crashes = 0"""
+    ledger.run(sql, *slot, *entry, source, now)
 
 
-def update(ledger: Ledger, series: tuple[str, str], url: str, **changes: Any) -> None:
-    assignments = ", ".join(f"{name} = ?" for name in changes)
-    ledger.run(f"UPDATE inputs SET {assignments} WHERE {_WHERE_URL}", *changes.values(), *series, url)
+def save(ledger: Ledger, series: Series, item: Input) -> None:
+    """Record what became of a file that has been offered."""
+    sql = "UPDATE inputs SET state = ?, note = ?, retry = ?, crashes = ?, cursor = ?, recipe = ?"
+    values = item.state, item.note, item.retry, item.crashes, item.cursor, item.recipe
+    ledger.run(f"{sql} WHERE {_WHERE_URL}", *values, *series, item.entry.url)
 
 
-def to_ingest(ledger: Ledger, now: datetime) -> dict[str, list[Input]]:
-    """The station files that wait to be read, by station, longest wait first."""
-    sql = """SELECT * FROM inputs INDEXED BY inputs_to_ingest WHERE state = 'new' AND station != ''
+def to_ingest(ledger: Ledger, now: datetime) -> dict[Series, list[Input]]:
+    """The undated files that wait to be read, longest wait first."""
+    sql = """SELECT * FROM inputs INDEXED BY inputs_to_ingest WHERE state = 'new' AND slot = 0
              AND (retry IS NULL OR retry <= ?) ORDER BY seen"""
-    waiting: dict[str, list[Input]] = {}
+    waiting: dict[Series, list[Input]] = {}
     for row in ledger.rows(sql, now):
-        waiting.setdefault(row["station"], []).append(_input(row))
+        waiting.setdefault(Series(row["pipeline"], row["station"]), []).append(_input(row))
     return waiting
+
+
+def noted(ledger: Ledger, pipeline: str, since: datetime) -> list[tuple[Series, Input]]:
+    """The files about which there is something to say, newest first."""
+    sql = """SELECT * FROM inputs INDEXED BY inputs_noted
+             WHERE pipeline = ? AND seen >= ? AND note != '' AND state != 'passed' ORDER BY seen DESC"""
+    return [(Series(pipeline, row["station"]), _input(row)) for row in ledger.rows(sql, pipeline, since)]
+
+
+def retry_refused(ledger: Ledger, series: Series, since: datetime) -> None:
+    sql = "UPDATE inputs SET state = 'new', crashes = 0 WHERE pipeline = ? AND station = ? AND slot >= ?"
+    ledger.run(f"{sql} AND state = 'refused'", *series, since)
+
+
+def end_waits(ledger: Ledger, now: datetime) -> None:
+    ledger.run("UPDATE inputs SET retry = NULL, seen = min(seen, ?) WHERE state = 'new'", now)
+
+
+def trim(ledger: Ledger, series: Series, cutoff: datetime) -> None:
+    """Drop the files of the slots before `cutoff`. Undated files stay."""
+    ledger.run(f"DELETE FROM inputs WHERE {WHERE_RANGE} AND slot != 0", *series, UNDATED, cutoff)
 
 
 def _input(row: Row) -> Input:

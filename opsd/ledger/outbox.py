@@ -6,8 +6,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from opsd.ledger.database import Ledger
-from opsd.ledger.slots import SlotId
+from opsd.ledger.database import Ledger, Row
+from opsd.series import SlotId
 
 
 class Kind(StrEnum):
@@ -18,6 +18,13 @@ class Kind(StrEnum):
     LATEST = "latest"
     WITHDRAWAL = "withdrawal"
     EXPIRY = "expiry"
+    WEBHOOK = "webhook"
+
+
+class Lane(StrEnum):
+    """Each is emptied by a sender of its own."""
+
+    STORE = "store"
     WEBHOOK = "webhook"
 
 
@@ -36,40 +43,47 @@ class OutboxEntry:
     id: int = 0
 
 
-def add(ledger: Ledger, owed: OutboxEntry) -> None:
+def add(ledger: Ledger, entry: OutboxEntry, lane: Lane = Lane.STORE) -> None:
     """A newer scene or pointer takes the place of one that has not gone yet."""
-    priority = owed.priority
-    if owed.kind in (Kind.SCENE, Kind.LATEST):
-        dropped = ledger.rows(
-            "DELETE FROM outbox WHERE key = ? AND kind = ? RETURNING priority", owed.key, owed.kind
-        )
-        priority = min([priority, *(row["priority"] for row in dropped)])
     # What is owed for one key keeps its order.
-    ledger.run("UPDATE outbox SET priority = ? WHERE key = ? AND priority > ?", priority, owed.key, priority)
-    ledger.run(
-        "INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        *(owed.kind, *owed.slot, owed.key, owed.payload, priority, owed.request, owed.ready),
-    )
+    sql = "UPDATE outbox SET priority = ? WHERE key = ? AND priority > ?"
+    ledger.run(sql, entry.priority, entry.key, entry.priority)
+    priority = entry.priority
+    if entry.kind in (Kind.SCENE, Kind.LATEST):
+        priority = min([priority, *(earlier.priority for earlier in for_key(ledger, entry.key))])
+        drop(ledger, entry.kind, entry.key)
+    sql = "INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, NULL)"
+    values = entry.key, entry.payload, priority, entry.request, entry.ready, lane
+    ledger.run(sql, entry.kind, *entry.slot, *values)
 
 
-def first(ledger: Ledger, webhooks: bool, count: int) -> list[OutboxEntry]:
-    sql = "SELECT * FROM outbox WHERE (kind = 'webhook') = ? ORDER BY priority, id LIMIT ?"
-    return [
-        OutboxEntry(
-            Kind(row["kind"]),
-            SlotId(row["pipeline"], row["station"], row["slot"]),
-            row["key"],
-            json.loads(row["payload"]),
-            *(row[name] for name in ("priority", "request", "ready", "id")),
-        )
-        for row in ledger.rows(sql, webhooks, count)
-    ]
+def first(ledger: Ledger, lane: Lane, count: int = -1) -> list[OutboxEntry]:
+    sql = "SELECT * FROM outbox WHERE lane = ? ORDER BY attempts, priority, id LIMIT ?"
+    return list(map(_entry, ledger.rows(sql, lane, count)))
 
 
-def remove(ledger: Ledger, owed: OutboxEntry) -> bool:
+def for_key(ledger: Ledger, key: str) -> list[OutboxEntry]:
+    return list(map(_entry, ledger.rows("SELECT * FROM outbox WHERE key = ? ORDER BY id", key)))
+
+
+def has_request(ledger: Ledger, request: int) -> bool:
+    return bool(ledger.value("SELECT 1 FROM outbox WHERE request = ? LIMIT 1", request))
+
+
+def drop(ledger: Ledger, kind: Kind, key: str) -> None:
+    ledger.run("DELETE FROM outbox WHERE kind = ? AND key = ?", kind, key)
+
+
+def remove(ledger: Ledger, entry: OutboxEntry) -> bool:
     """False if something newer has taken its place."""
-    return ledger.run("DELETE FROM outbox WHERE id = ?", owed.id).rowcount > 0
+    return ledger.run("DELETE FROM outbox WHERE id = ?", entry.id).rowcount > 0
 
 
-def length(ledger: Ledger, webhooks: bool = False) -> int:
-    return ledger.value("SELECT count(*) FROM outbox WHERE (kind = 'webhook') = ?", webhooks)
+def length(ledger: Ledger, lane: Lane = Lane.STORE) -> int:
+    return ledger.value("SELECT count(*) FROM outbox WHERE lane = ?", lane)
+
+
+def _entry(row: Row) -> OutboxEntry:
+    slot = SlotId(row["pipeline"], row["station"], row["slot"])
+    rest = (row[name] for name in ("priority", "request", "ready", "id"))
+    return OutboxEntry(Kind(row["kind"]), slot, row["key"], json.loads(row["payload"]), *rest)

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from opsd.ledger.database import Ledger, Row
+from opsd.series import Series, SlotId
 from opsd.settings.base import Section
 
 _WHERE_ITEM = "request = ? AND slot = ? AND station = ?"
@@ -28,6 +29,9 @@ class Reprocess(Section):
     dask: str | None = None
     reason: str = ""
 
+    def covers(self, series: Series) -> bool:
+        return series.pipeline == self.pipeline and self.station in (None, series.station)
+
 
 @dataclass(frozen=True)
 class Request:
@@ -47,10 +51,23 @@ class Request:
         return sum(self.results.values())
 
 
+@dataclass(frozen=True)
+class Problem:
+    station: str
+    slot: datetime
+    result: str
+    note: str
+
+
 def add(ledger: Ledger, command: Reprocess, who: str, now: datetime, total: int) -> int:
     sql = """INSERT INTO requests (command, who, created, state, planned_to, total)
-             VALUES (?, ?, ?, 'running', ?, ?) RETURNING id"""
-    return ledger.value(sql, command, who, now, command.start, total)
+             VALUES (?, ?, ?, 'running', ?, ?)"""
+    ledger.run(sql, command, who, now, command.start, total)
+    return last_id(ledger)
+
+
+def last_id(ledger: Ledger) -> int:
+    return ledger.value("SELECT max(id) FROM requests") or 0
 
 
 def get(ledger: Ledger, request: int) -> Request | None:
@@ -74,36 +91,44 @@ def finish(ledger: Ledger, request: int, state: str, note: str = "") -> None:
     ledger.run("DELETE FROM request_slots WHERE request = ? AND result IS NULL", request)
 
 
-def queue(ledger: Ledger, request: int, station: str, slot: datetime, from_raw: bool) -> None:
+def set_planned(ledger: Ledger, request: int, end: datetime) -> None:
+    ledger.run("UPDATE requests SET planned_to = ? WHERE id = ?", end, request)
+
+
+def queue(ledger: Ledger, request: int, slot: SlotId, from_raw: bool) -> None:
     sql = "INSERT OR IGNORE INTO request_slots (request, station, slot, from_raw) VALUES (?, ?, ?, ?)"
-    ledger.run(sql, request, station, slot, from_raw)
+    ledger.run(sql, request, slot.station, slot.slot, from_raw)
 
 
-def queued(ledger: Ledger, request: int, count: int) -> list[Row]:
+def queued(ledger: Ledger, request: Request, count: int) -> dict[SlotId, bool]:
+    """The next slots to run, and whether each is to be made from raw files."""
     sql = """SELECT * FROM request_slots INDEXED BY request_slots_queued
              WHERE request = ? AND result IS NULL ORDER BY slot LIMIT ?"""
-    return ledger.rows(sql, request, count)
+    rows = ledger.rows(sql, request.id, count)
+    return {
+        SlotId(request.command.pipeline, row["station"], row["slot"]): bool(row["from_raw"]) for row in rows
+    }
 
 
-def count_attempt(ledger: Ledger, request: int, station: str, slot: datetime) -> int | None:
-    sql = f"UPDATE request_slots SET attempts = attempts + 1 WHERE {_WHERE_ITEM} RETURNING attempts"
-    return ledger.value(sql, request, slot, station)
+def count_attempt(ledger: Ledger, request: int, slot: SlotId) -> int | None:
+    item = request, slot.slot, slot.station
+    ledger.run(f"UPDATE request_slots SET attempts = attempts + 1 WHERE {_WHERE_ITEM}", *item)
+    return ledger.value(f"SELECT attempts FROM request_slots WHERE {_WHERE_ITEM}", *item)
 
 
-def settle(ledger: Ledger, request: int, station: str, slot: datetime, result: str, note: str) -> None:
+def settle(ledger: Ledger, request: int, slot: SlotId, result: str, note: str) -> None:
     """Count a slot's result, and keep it by name if it is a problem."""
-    ledger.run(f"DELETE FROM request_slots WHERE {_WHERE_ITEM}", request, slot, station)
+    ledger.run(f"DELETE FROM request_slots WHERE {_WHERE_ITEM}", request, slot.slot, slot.station)
     if result in PROBLEMS:
-        ledger.run(
-            "INSERT INTO request_slots VALUES (?, ?, ?, 0, 0, ?, ?)", request, station, slot, result, note
-        )
+        sql = "INSERT INTO request_slots VALUES (?, ?, ?, 0, 0, ?, ?)"
+        ledger.run(sql, request, slot.station, slot.slot, result, note)
     sql = "UPDATE requests SET results = json_set(results, ?, coalesce(json_extract(results, ?), 0) + 1)"
     ledger.run(f"{sql} WHERE id = ?", f"$.{result}", f"$.{result}", request)
 
 
-def problems(ledger: Ledger, request: int) -> list[Row]:
+def problems(ledger: Ledger, request: int) -> list[Problem]:
     sql = "SELECT station, slot, result, note FROM request_slots WHERE request = ? AND result IS NOT NULL"
-    return ledger.rows(f"{sql} ORDER BY slot", request)
+    return [Problem(**row) for row in ledger.rows(f"{sql} ORDER BY slot", request)]
 
 
 def _request(row: Row) -> Request:

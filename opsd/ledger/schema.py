@@ -1,6 +1,7 @@
 """The ledger's tables. Times are seconds since 1970, and a satellite pipeline has the station ''."""
 
-# Step N takes a ledger of format version N to N + 1. A released step never changes.
+# Step N takes a ledger of format version N to N + 1. What a released step does never changes.
+# All SQL keeps to SQLite 3.34, which RHEL 9 has: no RETURNING, and every upsert names its key.
 MIGRATIONS = (
     """
     CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
@@ -33,14 +34,16 @@ MIGRATIONS = (
         pipeline TEXT, state TEXT, count INTEGER, PRIMARY KEY (pipeline, state)
     ) WITHOUT ROWID;
     CREATE TRIGGER slot_added AFTER INSERT ON slots BEGIN
-        INSERT INTO tallies VALUES (new.pipeline, new.state, 1) ON CONFLICT DO UPDATE SET count = count + 1;
+        INSERT INTO tallies VALUES (new.pipeline, new.state, 1)
+            ON CONFLICT (pipeline, state) DO UPDATE SET count = count + 1;
     END;
     CREATE TRIGGER slot_removed AFTER DELETE ON slots BEGIN
         UPDATE tallies SET count = count - 1 WHERE pipeline = old.pipeline AND state = old.state;
     END;
     CREATE TRIGGER slot_changed AFTER UPDATE OF state ON slots WHEN old.state != new.state BEGIN
         UPDATE tallies SET count = count - 1 WHERE pipeline = old.pipeline AND state = old.state;
-        INSERT INTO tallies VALUES (new.pipeline, new.state, 1) ON CONFLICT DO UPDATE SET count = count + 1;
+        INSERT INTO tallies VALUES (new.pipeline, new.state, 1)
+            ON CONFLICT (pipeline, state) DO UPDATE SET count = count + 1;
     END;
 
     CREATE TABLE scenes (
@@ -84,6 +87,22 @@ MIGRATIONS = (
     CREATE TABLE counters (
         name TEXT, labels TEXT, value REAL NOT NULL, PRIMARY KEY (name, labels)
     ) WITHOUT ROWID;
+    """,
+    """
+    DROP INDEX slots_due;
+    CREATE INDEX slots_due ON slots (pipeline, slot) WHERE due IS NOT NULL;
+    DROP INDEX inputs_noted;
+    CREATE INDEX inputs_noted ON inputs (pipeline, seen) WHERE note != '' AND state != 'passed';
+    DROP INDEX inputs_to_ingest;
+    CREATE INDEX inputs_to_ingest ON inputs (seen) WHERE state = 'new' AND slot = 0;
+    UPDATE facts SET name = 'observed/stations/' || substr(name, 10) WHERE name GLOB 'observed/*';
+
+    ALTER TABLE outbox ADD COLUMN lane TEXT NOT NULL DEFAULT 'store';
+    ALTER TABLE outbox ADD COLUMN attempts INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE outbox ADD COLUMN error TEXT;
+    UPDATE outbox SET lane = 'webhook' WHERE kind = 'webhook';
+    DROP INDEX outbox_in_order;
+    CREATE INDEX outbox_in_order ON outbox (lane, attempts, priority, id);
     """,
 )
 FORMAT_VERSION = len(MIGRATIONS)

@@ -1,31 +1,22 @@
-"""Slots, and the records of their scenes and products."""
+"""Slots, and the records of their products."""
 
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any, NamedTuple
 
 from pydantic import ConfigDict
 
 from opsd.ledger.database import Ledger, Row
+from opsd.series import Series, SlotId
 from opsd.settings.base import Section
+from opsd.times import EARLIEST, LATEST
 
 # A `due` that no clock can be behind.
 AT_ONCE = datetime.fromtimestamp(0, UTC)
 WHERE_SLOT = "pipeline = ? AND station = ? AND slot = ?"
 WHERE_RANGE = "pipeline = ? AND station = ? AND slot >= ? AND slot < ?"
-
-
-class SlotId(NamedTuple):
-    pipeline: str
-    station: str
-    slot: datetime
-
-    @property
-    def series(self) -> tuple[str, str]:
-        return self.pipeline, self.station
 
 
 class State(StrEnum):
@@ -53,12 +44,6 @@ class Stored(Section):
 
     def metadata(self) -> dict[str, str]:
         return {name: str(value) for name, value in self.model_dump(exclude_defaults=True).items()}
-
-
-class SceneRecord(Stored):
-    digest: str
-    # The kinds of input in it, with commas between.
-    kinds: str = ""
 
 
 class ProductRecord(Stored):
@@ -104,66 +89,84 @@ def unseen(slot: SlotId) -> Slot:
     return Slot(slot, State.MISSING, "no input has been seen for it")
 
 
-def between(ledger: Ledger, series: tuple[str, str], start: datetime, end: datetime) -> dict[datetime, Slot]:
-    rows = ledger.rows(f"SELECT * FROM slots WHERE {WHERE_RANGE}", *series, start, end)
-    return {row["slot"]: _slot(row) for row in rows}
+def between(
+    ledger: Ledger, series: Series, start: datetime = EARLIEST, end: datetime = LATEST, count: int = -1
+) -> dict[datetime, Slot]:
+    """Oldest first, and `count` of them at most."""
+    rows = ledger.rows(f"SELECT * FROM slots WHERE {WHERE_RANGE} LIMIT ?", *series, start, end, count)
+    return {slot.id.slot: slot for slot in map(_slot, rows)}
 
 
-def update(ledger: Ledger, slot: SlotId, **changes: Any) -> None:
-    """Change a slot, which starts as waiting if it is new."""
-    add(ledger, slot)
-    assignments = ", ".join(f"{name} = ?" for name in changes)
-    ledger.run(f"UPDATE slots SET {assignments} WHERE {WHERE_SLOT}", *changes.values(), *slot)
+def save(ledger: Ledger, slot: Slot) -> None:
+    values = {name: value for name, value in vars(slot).items() if name != "id"}
+    assignments = ", ".join(f"{name} = ?" for name in values)
+    add(ledger, slot.id)
+    ledger.run(f"UPDATE slots SET {assignments} WHERE {WHERE_SLOT}", *values.values(), *slot.id)
 
 
 def add(ledger: Ledger, slot: SlotId) -> None:
+    """Have a slot wait for its input, if it is new."""
     sql = "INSERT OR IGNORE INTO slots (pipeline, station, slot, state, due) VALUES (?, ?, ?, ?, ?)"
     ledger.run(sql, *slot, State.WAITING, AT_ONCE)
 
 
+def remove(ledger: Ledger, slot: SlotId) -> None:
+    ledger.run(f"DELETE FROM slots WHERE {WHERE_SLOT}", *slot)
+
+
 def rerun(ledger: Ledger, pipeline: str, state: State) -> None:
+    """Have all the slots in one state made again. There may be years of them."""
     sql = "UPDATE slots SET due = ?, rerun = 1, attempts = 0 WHERE pipeline = ? AND state = ?"
     ledger.run(sql, AT_ONCE, pipeline, state)
 
 
-def due(ledger: Ledger, hourly: bool, start: datetime, now: datetime) -> Iterator[Slot]:
+def due(ledger: Ledger, pipeline: str, start: datetime, now: datetime) -> Iterator[Slot]:
     """Newest first, and read lazily: the backlog may be years long."""
-    sql = """SELECT * FROM slots INDEXED BY slots_due WHERE (station = '') = ? AND slot >= ?
+    sql = """SELECT * FROM slots INDEXED BY slots_due WHERE pipeline = ? AND slot >= ?
              AND due IS NOT NULL AND due <= ? AND state != 'publishing' ORDER BY slot DESC"""
-    with closing(ledger.run(sql, hourly, start, now)) as cursor:
+    with closing(ledger.run(sql, pipeline, start, now)) as cursor:
         yield from map(_slot, cursor)
 
 
-def backlog(ledger: Ledger, now: datetime) -> dict[str, int]:
-    sql = "SELECT pipeline, count(*) AS n FROM slots INDEXED BY slots_due WHERE due IS NOT NULL AND due <= ?"
-    return {row["pipeline"]: row["n"] for row in ledger.rows(f"{sql} GROUP BY pipeline", now)}
+def backlog(ledger: Ledger, pipeline: str, now: datetime) -> int:
+    sql = (
+        "SELECT count(*) FROM slots INDEXED BY slots_due WHERE pipeline = ? AND due IS NOT NULL AND due <= ?"
+    )
+    return ledger.value(sql, pipeline, now)
 
 
-def newest_product(ledger: Ledger, series: tuple[str, str]) -> Slot | None:
+def follow_clock_back(ledger: Ledger, now: datetime, live_since: datetime) -> None:
+    """Drop the empty slots of the future, and look again at all that waited or has just been given up."""
+    empty = "state IN ('waiting', 'missing', 'out_of_season') AND issued = 0 AND NOT rerun"
+    ledger.run(f"DELETE FROM slots WHERE slot > ? AND {empty}", now)
+    sql = "UPDATE slots SET due = ? WHERE due IS NOT NULL OR (state = 'missing' AND slot >= ?)"
+    ledger.run(sql, AT_ONCE, live_since)
+
+
+def newest_product(ledger: Ledger, series: Series) -> Slot | None:
     sql = """SELECT * FROM slots INDEXED BY slots_stored WHERE pipeline = ? AND station = ?
              AND product IS NOT NULL ORDER BY slot DESC LIMIT 1"""
     return next(map(_slot, ledger.rows(sql, *series)), None)
 
 
+def stored_before(ledger: Ledger, series: Series, cutoff: datetime, count: int) -> list[Slot]:
+    """The oldest that have a product in the store, and none on its way."""
+    sql = f"SELECT * FROM slots WHERE {WHERE_RANGE} AND product IS NOT NULL AND state != 'publishing' LIMIT ?"
+    return list(map(_slot, ledger.rows(sql, *series, EARLIEST, cutoff, count)))
+
+
+def newest_in(ledger: Ledger, pipeline: str, state: State, count: int) -> list[Slot]:
+    sql = "SELECT * FROM slots INDEXED BY slots_by_state WHERE pipeline = ? AND state = ? ORDER BY slot DESC"
+    return list(map(_slot, ledger.rows(f"{sql} LIMIT ?", pipeline, state, count)))
+
+
+def has_products(ledger: Ledger) -> bool:
+    return bool(ledger.value("SELECT 1 FROM slots WHERE product IS NOT NULL LIMIT 1"))
+
+
 def tallies(ledger: Ledger, pipeline: str) -> dict[str, int]:
     rows = ledger.rows("SELECT state, count FROM tallies WHERE pipeline = ?", pipeline)
     return dict.fromkeys(map(str, State), 0) | {row["state"]: row["count"] for row in rows}
-
-
-def scene(ledger: Ledger, slot: SlotId) -> SceneRecord | None:
-    text = ledger.value(f"SELECT scene FROM scenes WHERE {WHERE_SLOT}", *slot)
-    return SceneRecord.model_validate_json(text) if text else None
-
-
-def scenes(
-    ledger: Ledger, series: tuple[str, str], start: datetime | None = None, end: datetime | None = None
-) -> dict[datetime, SceneRecord]:
-    rows = ledger.rows(f"SELECT * FROM scenes WHERE {WHERE_RANGE}", *series, start or -1e12, end or 1e12)
-    return {row["slot"]: SceneRecord.model_validate_json(row["scene"]) for row in rows}
-
-
-def set_scene(ledger: Ledger, slot: SlotId, record: SceneRecord) -> None:
-    ledger.run("INSERT OR REPLACE INTO scenes VALUES (?, ?, ?, ?)", *slot, record)
 
 
 def _slot(row: Row) -> Slot:

@@ -16,7 +16,7 @@ from opsd.daemon.instance import Instance
 from opsd.daemon.loop.engine import Engine
 from opsd.errors import UsageError
 from opsd.monitoring import metrics, page, pictures
-from opsd.pipelines import NAMES
+from opsd.pipelines import PIPELINES
 
 log = structlog.get_logger()
 _TEXT = "text/plain; charset=utf-8"
@@ -35,10 +35,10 @@ def bind(listen: str) -> socket.socket:
 
 
 @contextmanager
-def listening(engine: Engine, ailment: HealthCheck) -> Iterator[str]:
+def listening(engine: Engine, health_check: HealthCheck) -> Iterator[str]:
     """Serve for as long as the block lasts, and give the address."""
     listen = engine.instance.config.listen
-    with _Server(bind(listen), engine, ailment) as server:
+    with _Server(bind(listen), engine, health_check) as server:
         threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
         try:
             yield f"{listen.rpartition(':')[0]}:{server.socket.getsockname()[1]}"
@@ -51,10 +51,10 @@ class _Server(ThreadingTCPServer):
 
     daemon_threads = True
 
-    def __init__(self, bound: socket.socket, engine: Engine, ailment: HealthCheck) -> None:
+    def __init__(self, bound: socket.socket, engine: Engine, health_check: HealthCheck) -> None:
         super().__init__(bound.getsockname(), _Handler, bind_and_activate=False)
         self.socket.close()
-        self.socket, self._engine, self._ailment = bound, engine, ailment
+        self.socket, self._engine, self._health_check = bound, engine, health_check
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A client that went away is no event."""
@@ -62,7 +62,7 @@ class _Server(ThreadingTCPServer):
     def answer(self, path: str) -> tuple[HTTPStatus, str, bytes]:
         running = self._engine.instance
         if path in ("/healthz", "/readyz"):
-            trouble = self._ailment(path == "/readyz")
+            trouble = self._health_check(path == "/readyz")
             return (
                 HTTPStatus.SERVICE_UNAVAILABLE if trouble else HTTPStatus.OK,
                 _TEXT,
@@ -81,7 +81,7 @@ class _Server(ThreadingTCPServer):
                     CONTENT_TYPE_PLAIN_0_0_4,
                     metrics.render(instance, not self._engine.disk_error),
                 )
-            for name in NAMES:
+            for name in PIPELINES:
                 if path == f"/pictures/{name}.png" and pictures.shown(instance, name):
                     return HTTPStatus.OK, "image/png", pictures.path_of(instance, name).read_bytes()
         return HTTPStatus.NOT_FOUND, _TEXT, b"not found\n"

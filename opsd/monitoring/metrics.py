@@ -11,37 +11,66 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from opsd.daemon.instance import Instance
-from opsd.daemon.loop.planner import deadline_of
-from opsd.daemon.training import supervisor
 from opsd.daemon.worker.messages import Result
 from opsd.errors import Refusal
-from opsd.ledger import counters
-from opsd.ledger.slots import WHERE_RANGE, State
-from opsd.monitoring import status as views
-from opsd.monitoring.status import View
-from opsd.pipelines import Pipeline
+from opsd.ledger import counters, slots
+from opsd.ledger.slots import State
+from opsd.monitoring.learning import LearningStatus, SkillStatus
+from opsd.monitoring.status import PipelineStatus, read_status
+from opsd.pipelines import PIPELINES
+from opsd.series import Series
 from opsd.times import HOUR
 
 _STAGES = ("read", "prepare", "infer", "write")
 _RECENT_HOURS = 6
-
-
-def _of_newest(name: str) -> Callable[[View], Any]:
-    return lambda view: view["newest"] and view["newest"][name]
-
-
-_PER_PIPELINE: dict[str, tuple[str, Callable[[View], Any]]] = {
+_PER_PIPELINE: dict[str, tuple[str, Callable[[PipelineStatus], Any]]] = {
     "newest_product_timestamp_seconds": (
         "The hour of the newest product or, for stations, of the newest observation; 0 if there is none.",
-        lambda view: _newest_time(view) or 0,
+        lambda one: _newest_time(one) or 0,
     ),
-    "backlog_slots": ("Slots that are due and have not run.", lambda view: view["backlog"]),
-    "paused": ("1 while publishing is held.", lambda view: view["paused"] is not None),
-    "coverage_ratio": ("The share of the newest product that has values.", _of_newest("coverage")),
-    "filled_ratio": ("The share of the newest product that is filled, not measured.", _of_newest("filled")),
+    "backlog_slots": ("Slots that are due and have not run.", lambda one: one.backlog),
+    "paused": ("1 while publishing is held.", lambda one: one.paused is not None),
+    "coverage_ratio": (
+        "The share of the newest product that has values.",
+        lambda one: one.newest and one.newest.coverage,
+    ),
+    "filled_ratio": (
+        "The share of the newest product that is filled, not measured.",
+        lambda one: one.newest and one.newest.filled,
+    ),
     "drift_ratio": (
         "The share of the newest product with input far from the training data.",
-        _of_newest("drift"),
+        lambda one: one.newest and one.newest.drift,
+    ),
+}
+_PER_LEARNER: dict[str, tuple[str, Callable[[LearningStatus], Any]]] = {
+    "model_candidate_waiting": (
+        "1 while a candidate that has passed the gate waits for activation.",
+        lambda one: one.candidate is not None,
+    ),
+    "training_samples": ("Scenes with a reference.", lambda one: one.samples_found),
+    "training_samples_needed": ("Samples that the next training needs.", lambda one: one.samples_needed),
+    "training_running": ("1 while the daemon trains.", lambda one: one.state == "training"),
+    "training_trouble": (
+        "1 if training failed or was refused by the gate, or references or products cannot be read.",
+        lambda one: bool(one.error) or one.state in ("failed", "refused"),
+    ),
+    "reference_newest_timestamp_seconds": (
+        "The newest slot that has a reference.",
+        lambda one: one.newest_reference,
+    ),
+    "model_skill_samples": ("Published slots in the rolling skill.", lambda one: one.skill_samples),
+    "model_skill_timestamp_seconds": ("The newest slot in the rolling skill.", lambda one: one.skill_until),
+}
+_PER_VARIABLE: dict[str, tuple[str, Callable[[SkillStatus], Any]]] = {
+    "model_skill_ratio": (
+        "Rolling RMSE of published products over the baseline's; below 1 is better.",
+        lambda one: one.ratio,
+    ),
+    "model_rmse": ("Rolling RMSE of published products, in the variable's units.", lambda one: one.rmse),
+    "model_bias": (
+        "Rolling mean of published minus reference, in the variable's units.",
+        lambda one: one.bias,
     ),
 }
 
@@ -55,86 +84,96 @@ def render(instance: Instance, state_writable: bool) -> bytes:
 
 class _Collector(Collector):
     def __init__(self, instance: Instance, state_writable: bool) -> None:
-        self._instance, self._state_writable = instance, state_writable
-        self._status = views.status(instance)
-        self._pipelines: dict[str, View] = self._status["pipelines"]
+        self._instance = instance
+        self._state_writable = state_writable
+        self._status = read_status(instance)
+        self._pipelines = self._status.pipelines
 
     def collect(self) -> Iterator[Metric]:
         yield from self._daemon()
         yield from self._products()
+        yield from self._deadlines()
         yield from self._inputs()
         yield from self._totals()
-        yield from supervisor.collect(self._instance.config.state_dir)
+        yield from self._learning()
 
     def _daemon(self) -> Iterator[Metric]:
-        status, daemon = self._status, self._status["daemon"]
-        yield _gauge("build_info", "The running release.", ["version"], [(status["version"], 1)])
+        status = self._status
+        yield _gauge("build_info", "The running release.", ["version"], [(status.version, 1)])
+        slots_left = sum(request.total - request.done for request in status.requests)
         plain = {
-            "last_poll_timestamp_seconds": ("When the sources were last polled.", daemon["last_poll"] or 0),
+            "last_poll_timestamp_seconds": (
+                "When the sources were last polled.",
+                status.daemon.last_poll or 0,
+            ),
             "poll_interval_seconds": (
                 "The configured time between polls.",
                 self._instance.config.poll_seconds,
             ),
-            "free_disk_bytes": ("Free space for the state folder.", daemon["free_bytes"]),
+            "free_disk_bytes": ("Free space for the state folder.", status.daemon.free_bytes),
             "state_writable": ("0 while the state folder cannot be written.", self._state_writable),
-            "configuration_refused": ("1 if the last reload was refused.", bool(daemon["reload_error"])),
-            "store_up": ("0 while writing to the store fails.", not status["store"]["error"]),
-            "unsent_objects": ("Objects that wait for the store.", status["store"]["unsent"]),
-            "unsent_notifications": ("Notifications that wait for the webhook.", status["webhook"]["unsent"]),
-            "request_slots_left": (
-                "Slots that requests have yet to do.",
-                sum(r["total"] - r["done"] for r in status["requests"]),
-            ),
+            "configuration_refused": ("1 if the last reload was refused.", bool(status.daemon.reload_error)),
+            "store_up": ("0 while writing to the store fails.", not status.store.error),
+            "unsent_objects": ("Objects that wait for the store.", status.store.unsent),
+            "unsent_notifications": ("Notifications that wait for the webhook.", status.webhook.unsent),
+            "request_slots_left": ("Slots that requests have yet to do.", slots_left),
         }
         for name, (meaning, value) in plain.items():
             yield _gauge(name, meaning, [], [(value,)])
 
     def _products(self) -> Iterator[Metric]:
-        pipelines, instance, now = self._pipelines.items(), self._instance, self._instance.clock.now()
-        for name, (meaning, read) in _PER_PIPELINE.items():
-            yield _gauge(
-                name, meaning, ["pipeline"], ((pipeline, read(view)) for pipeline, view in pipelines)
-            )
-        hourly = {name: instance.config.settings(name) for name, view in pipelines if not view["stations"]}
-        seasons = ((name, now.month in settings.months) for name, settings in hourly.items())
-        yield _gauge("in_season", "0 outside the configured months.", ["pipeline"], seasons)
-        deadlines = (
-            (name, (deadline_of(now, settings) - now).total_seconds()) for name, settings in hourly.items()
-        )
-        yield _gauge("deadline_seconds", "How long after its hour a product is due.", ["pipeline"], deadlines)
-        by_state = (
-            (name, state, count) for name, view in pipelines for state, count in view["slots"].items()
-        )
+        pipelines = self._pipelines.items()
+        for metric, (meaning, read) in _PER_PIPELINE.items():
+            yield _gauge(metric, meaning, ["pipeline"], ((name, read(one)) for name, one in pipelines))
+        by_state = ((name, *count) for name, one in pipelines for count in one.slots.items())
         yield _gauge("slots", "Slots by state, over all history.", ["pipeline", "state"], by_state)
-        recent = (row for name in hourly for row in self._recent(name))
-        yield _gauge("recent_slots", "Slots of the last six hours by state.", ["pipeline", "state"], recent)
         lacking = (
-            (name, str(Pipeline(name).spec.needs_model).lower(), lacks_model(view))
-            for name, view in pipelines
+            (name, str(PIPELINES[name].needs_model).lower(), one.lacks_model) for name, one in pipelines
         )
         meaning = "1 if the newest scene had no valid model. Where one is required, nothing is published."
         yield _gauge("model_missing", meaning, ["pipeline", "required"], lacking)
-        models = (
-            (name, m["id"], str(m["overridden"]).lower(), 1)
-            for name, view in pipelines
-            for m in view["models"]
-        )
+        models = ((name, m.id, str(m.overridden).lower(), 1) for name, one in pipelines for m in one.models)
         yield _gauge("active_model_info", "The active models.", ["pipeline", "model", "overridden"], models)
 
+    def _deadlines(self) -> Iterator[Metric]:
+        """Of the series whose slots have a deadline."""
+        now = self._status.time
+        seasons, deadlines, recent = [], [], []
+        for series, settings in self._instance.config.series().items():
+            if deadline := settings.deadline(now):
+                seasons.append((series.pipeline, settings.in_season(now)))
+                deadlines.append((series.pipeline, (deadline - now).total_seconds()))
+                recent += self._recent(series)
+        yield _gauge("in_season", "0 outside the configured months.", ["pipeline"], seasons)
+        yield _gauge("deadline_seconds", "How long after its hour a product is due.", ["pipeline"], deadlines)
+        yield _gauge("recent_slots", "Slots of the last six hours by state.", ["pipeline", "state"], recent)
+
     def _inputs(self) -> Iterator[Metric]:
-        sources = [(name, s) for name, view in self._pipelines.items() for s in view["sources"]]
+        sources = [(name, source) for name, one in self._pipelines.items() for source in one.sources]
         labels = ["pipeline", "station", "source", "url"]
-        answering = ((name, s["station"], s["position"], s["url"], not s["error"]) for name, s in sources)
+        answering = ((name, s.station, s.position, s.url, not s.error) for name, s in sources)
         yield _gauge("source_up", "0 while a source cannot be listed.", labels, answering)
         arrivals = (
-            (name, s["position"], s["url"], s["last_input"] or 0) for name, s in sources if not s["station"]
+            (name, s.position, s.url, s.last_input or 0)
+            for name, s in sources
+            if not PIPELINES[name].intake.grows
         )
         meaning = "When a satellite source last offered a new file for an open hour; 0 if never."
         yield _gauge("source_last_input_timestamp_seconds", meaning, ["pipeline", "source", "url"], arrivals)
-        stations = self._pipelines.get("stations", {}).get("stations", {})
-        observed = ((name, station["last_observation"] or 0) for name, station in stations.items())
+        stations = (station for one in self._pipelines.values() for station in one.stations.items())
+        observed = ((name, station.last_observation or 0) for name, station in stations)
         meaning = "The time of a station's last observation; 0 if there is none."
         yield _gauge("station_last_observation_timestamp_seconds", meaning, ["station"], observed)
+
+    def _learning(self) -> Iterator[Metric]:
+        rows = [row for one in self._pipelines.values() for row in one.learning]
+        for name, (meaning, read) in _PER_LEARNER.items():
+            yield _gauge(
+                name, meaning, ["pipeline", "station"], ((r.pipeline, r.station, read(r)) for r in rows)
+            )
+        for name, (meaning, score) in _PER_VARIABLE.items():
+            scores = ((r.pipeline, r.station, key, score(r.skill[key])) for r in rows for key in r.skill)
+            yield _gauge(name, meaning, ["pipeline", "station", "variable"], scores)
 
     def _totals(self) -> Iterator[Metric]:
         each = [(name,) for name in self._pipelines]
@@ -158,22 +197,16 @@ class _Collector(Collector):
         stages = [(*name, stage) for name in each for stage in _STAGES]
         yield self._histogram("stage_duration", "Time in each stage of a run.", ["pipeline", "stage"], stages)
 
-    def _recent(self, pipeline: str) -> Iterator[tuple[str, str, int]]:
-        now = self._instance.clock.now()
-        sql = f"SELECT state, count(*) AS n FROM slots WHERE {WHERE_RANGE} GROUP BY state"
-        found = {
-            row["state"]: row["n"]
-            for row in self._instance.ledger.rows(sql, pipeline, "", now - _RECENT_HOURS * HOUR, now)
-        }
-        return ((pipeline, state, found.get(state, 0)) for state in State)
+    def _recent(self, series: Series) -> list[tuple[str, str, int]]:
+        now = self._status.time
+        found = slots.between(self._instance.ledger, series, now - _RECENT_HOURS * HOUR, now).values()
+        return [(series.pipeline, state, sum(slot.state is state for slot in found)) for state in State]
 
     def _counter(
         self, name: str, meaning: str, labels: list[str], known: Iterable[tuple[str, ...]]
     ) -> Metric:
-        family, values = (
-            CounterMetricFamily(f"opsd_{name}", meaning, labels=labels),
-            counters.read(self._instance.ledger, name),
-        )
+        family = CounterMetricFamily(f"opsd_{name}", meaning, labels=labels)
+        values = counters.read(self._instance.ledger, name)
         for key in known:
             family.add_metric(list(map(str, key)), values.get(key, 0))
         return family
@@ -200,16 +233,8 @@ def _gauge(name: str, meaning: str, labels: list[str], rows: Iterable[tuple[Any,
     return family
 
 
-def _newest_time(view: View) -> datetime | None:
-    if not view["stations"]:
-        return view["newest"] and view["newest"]["slot"]
-    published = (s["last_observation"] for s in view["stations"].values() if s["newest"])
+def _newest_time(pipeline: PipelineStatus) -> datetime | None:
+    if not pipeline.stations:
+        return pipeline.newest.slot if pipeline.newest else None
+    published = (station.last_observation for station in pipeline.stations.values() if station.newest)
     return max(filter(None, published), default=None)
-
-
-def lacks_model(view: View) -> bool:
-    newest = view["newest"]
-    waiting = [slot["slot"] for slot in view["problems"] if slot["state"] == State.NO_MODEL]
-    if waiting and (newest is None or waiting[0] >= newest["slot"]):
-        return True
-    return bool(newest) and not newest["model"]

@@ -1,5 +1,6 @@
 """The status page."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cache
 from pathlib import Path
@@ -7,14 +8,13 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined, Template
 
 from opsd.daemon.instance import Instance
-from opsd.daemon.loop.planner import deadline_of
 from opsd.ledger.slots import State
 from opsd.monitoring import pictures
-from opsd.monitoring import status as views
-from opsd.monitoring.metrics import lacks_model
-from opsd.monitoring.status import View
-from opsd.pipelines import Pipeline
-from opsd.times import HOUR, floor_hour, floor_month, hours
+from opsd.monitoring.slots import SlotStatus, calendar
+from opsd.monitoring.status import PipelineStatus, Status, read_status
+from opsd.pipelines import PIPELINES
+from opsd.series import Series
+from opsd.times import HOUR, floor_hour, hours
 
 HOURS_SHOWN = 48
 # The same allowances as in deploy/alerts.yml, so that the page and the pager agree.
@@ -23,53 +23,57 @@ STATION_SILENCE = 3 * HOUR
 
 
 def render(instance: Instance, disk_error: str | None = None) -> str:
-    status, end = views.status(instance), floor_hour(instance.clock.now()) + HOUR
-    start = end - HOURS_SHOWN * HOUR
-    for name, view in status["pipelines"].items():
-        view["picture"] = pictures.shown(instance, name)
-        view["strips"] = {
-            station: _station_strip(instance, station, about["last_observation"], start, end)
-            for station, about in view["stations"].items()
-        } or {"": list(views.calendar(instance, (name, ""), start, end))}
-        view["level"], view["verdict"] = _verdict(instance, name, view)
-    return _template().render(status, disk_error=disk_error, hours=list(hours(start, end)))
+    status = read_status(instance)
+    end = floor_hour(status.time) + HOUR
+    shown = list(hours(end - HOURS_SHOWN * HOUR, end))
+    strips: dict[str, dict[str, list[SlotStatus]]] = {name: {} for name in status.pipelines}
+    for series in instance.config.series():
+        strips[series.pipeline][series.station] = _strip(instance, series, status, shown)
+    return _template().render(
+        vars(status),
+        disk_error=disk_error,
+        hours=shown,
+        strips=strips,
+        pictures={name: pictures.shown(instance, name) for name in status.pipelines},
+        verdicts={name: _verdict(instance, status, name, one) for name, one in status.pipelines.items()},
+    )
 
 
-def _station_strip(
-    instance: Instance, station: str, observed: datetime | None, start: datetime, end: datetime
-) -> list[View]:
-    """A station's slots are months. An hour has its month's state, if the observations reach it."""
-    months = {view["slot"]: view for view in views.calendar(instance, ("stations", station), start, end)}
+def _strip(instance: Instance, series: Series, status: Status, shown: list[datetime]) -> list[SlotStatus]:
+    """Each hour has the state of the slot that holds it, as far as a station's observations reach."""
+    floor = PIPELINES[series.pipeline].calendar.floor
+    found = {slot.slot: slot for slot in calendar(instance, series, shown[0], shown[-1] + HOUR)}
+    observations = status.pipelines[series.pipeline].stations.get(series.station)
     strip = []
-    for hour in hours(start, end):
-        view = months[floor_month(hour)] | {"slot": hour}
-        if not observed or observed <= hour:
-            state = State.MISSING if instance.clock.now() - hour > STATION_SILENCE else State.WAITING
-            view |= {"state": state, "reason": "no observation reaches this hour"}
-        strip.append(view)
+    for hour in shown:
+        slot = replace(found[floor(hour)], slot=hour)
+        if observations and (observations.last_observation or hour) <= hour:
+            state = State.MISSING if status.time - hour > STATION_SILENCE else State.WAITING
+            slot = replace(slot, state=state, reason="no observation reaches this hour")
+        strip.append(slot)
     return strip
 
 
-def _verdict(instance: Instance, name: str, view: View) -> tuple[str, str]:
+def _verdict(instance: Instance, status: Status, name: str, pipeline: PipelineStatus) -> tuple[str, str]:
     """How worrying the pipeline is, and a word or two for it."""
-    now, newest = instance.clock.now(), view["newest"]
-    if view["paused"]:
+    settings = instance.config.settings(*instance.config.series_of(name)[0])
+    observed = [station.last_observation for station in pipeline.stations.values()]
+    if pipeline.paused:
         return "warning", "Paused"
-    if view["stations"]:
-        observed = [station["last_observation"] for station in view["stations"].values()]
-        if silent := sum(not last or now - last > STATION_SILENCE for last in observed):
-            return "warning", f"{silent} of {len(observed)} silent"
-    elif now.month not in instance.config.settings(name).months:
+    if silent := sum(not last or status.time - last > STATION_SILENCE for last in observed):
+        return "warning", f"{silent} of {len(observed)} silent"
+    if not settings.in_season(status.time):
         return "quiet", "Out of season"
-    elif lacks_model(view) and Pipeline(name).spec.needs_model:
+    if pipeline.lacks_model and PIPELINES[name].needs_model:
         return "critical", "No model"
-    elif newest and now > deadline_of(newest["slot"] + HOUR, instance.config.settings(name)) + PRODUCT_GRACE:
-        return "critical", "Late"
-    if not newest:
+    if not pipeline.newest:
         return "critical", "No product"
-    if instance.ledger.fact("store_error"):
+    next_due = settings.deadline(pipeline.newest.slot + HOUR)
+    if next_due and status.time > next_due + PRODUCT_GRACE:
+        return "critical", "Late"
+    if status.store.error:
         return "critical", "Cannot publish"
-    return ("warning", "Degraded") if newest["degraded"] else ("good", "On time")
+    return ("warning", "Degraded") if pipeline.newest.degraded else ("good", "On time")
 
 
 @cache
@@ -77,7 +81,7 @@ def _template() -> Template:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"when": _when, "shade": views.shade_of}
+    environment.filters |= {"when": _when}
     return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
 
 

@@ -1,220 +1,215 @@
-"""What `status`, `slots`, `explain` and the status page report, as plain data. They only read."""
+"""What `status`, the metrics and the status page report. It only reads, and its records are the JSON's."""
 
 import shutil
-from collections.abc import Iterator
-from datetime import UTC, datetime
-from functools import partial
+from dataclasses import dataclass
+from datetime import datetime
 from statistics import geometric_mean
-from typing import Any
+from typing import Any, Self
 
 from opsd import __version__
-from opsd.daemon.instance import Instance, Series, name_of
-from opsd.daemon.loop.planner import deadline_of, staleness
-from opsd.daemon.training.supervisor import read_learning
-from opsd.ledger import inputs, outbox, requests, slots
+from opsd.contract.pipeline import Pipeline
+from opsd.daemon.instance import Instance
+from opsd.ledger import facts, inputs, outbox, requests, slots
+from opsd.ledger.facts import Pause
 from opsd.ledger.lock import daemon_is_running
+from opsd.ledger.outbox import Lane
 from opsd.ledger.requests import Request
-from opsd.ledger.slots import WHERE_SLOT, Slot, SlotId, State
-from opsd.pipelines import NAMES, Pipeline
+from opsd.ledger.slots import State
+from opsd.monitoring.learning import LearningStatus, read_learning
+from opsd.monitoring.slots import SlotStatus
 from opsd.registry.bundle import Bundle
-from opsd.storage.keys import product_key
-from opsd.times import HOUR, floor_hour, floor_month, format_time, hours, months, next_month
 
-View = dict[str, Any]
 _PROBLEMS_SHOWN = 5
-_REMEDIES = {
-    "waiting": "Nothing yet: it runs when its files come, or at its deadline.",
-    "publishing": "It is made, and waits for the store. If this lasts, see `opsd status`.",
-    "published": "Nothing.",
-    "stale": "To make it with today's model and settings: `opsd reprocess {range}`.",
-    "no_model": "`opsd train {pipeline} --from T --to T --activate`; the slot is then filled from its scene.",
-    "missing": "Put its files in a source. After `catch_up_hours`, also run `opsd reprocess {range}`.",
-    "failed": "Mend the cause above, then `opsd reprocess {range}`.",
-    "held": "`opsd resume {pipeline}`.",
-    "withdrawn": "Mend the cause, then `opsd reprocess {range}`.",
-    "out_of_season": "Nothing, unless the month belongs in `months`.",
-    "expired": "Retention deleted it; `opsd reprocess {range} --only all` makes it again.",
-}
 
 
-def status(instance: Instance) -> View:
-    ledger, now, configured = instance.ledger, instance.clock.now(), instance.config.series()
-    backlog, state_dir = slots.backlog(ledger, now), instance.config.state_dir
-    learning = read_learning(state_dir)
-    pipelines = {
-        name: _pipeline(instance, name, [series for series in configured if series[0] == name])
-        | {"backlog": backlog.get(name, 0), "learning": [row for row in learning if row["pipeline"] == name]}
-        for name in NAMES
-        if any(series[0] == name for series in configured)
-    }
-    return {
-        "version": __version__,
-        "time": now,
-        "daemon": {
-            "running": daemon_is_running(state_dir),
-            "last_poll": _moment(ledger.fact("polled")),
-            "reload_error": ledger.fact("reload_error"),
-            "free_bytes": shutil.disk_usage(state_dir).free if state_dir.exists() else None,
-        },
-        "store": {
-            "url": instance.config.store_location.url,
-            "unsent": outbox.length(ledger),
-            "error": ledger.fact("store_error"),
-        },
-        "webhook": {"unsent": outbox.length(ledger, webhooks=True), "error": ledger.fact("webhook_error")},
-        "pipelines": pipelines,
-        "requests": [request_view(request) for request in requests.running(ledger)],
-    }
+@dataclass(frozen=True)
+class DaemonStatus:
+    running: bool
+    last_poll: datetime | None
+    reload_error: str | None
+    free_bytes: int | None
 
 
-def calendar(instance: Instance, series: Series, start: datetime, end: datetime) -> Iterator[View]:
-    """Every slot of a range up to the present, whether or not the ledger has seen it."""
-    spec, settings = Pipeline(series[0]).spec, instance.config.settings(*series)
-    choose = partial(instance.registry.select, series[0])
-    end = min(end, floor_hour(instance.clock.now()) + HOUR)
-    for month in months(start, end):
-        span = (month, next_month(month)) if series[1] else (max(month, start), min(next_month(month), end))
-        known = slots.between(instance.ledger, series, *span)
-        for time in [month] if series[1] else hours(*span):
-            slot = known.get(time) or _unseen(SlotId(*series, time), settings)
-            yield _slot_view(slot, staleness(spec, settings, slot, None, choose))
+@dataclass(frozen=True)
+class WebhookStatus:
+    unsent: int
+    error: str | None
 
 
-def default_start(instance: Instance, series: Series, end: datetime) -> datetime:
-    """Two days back for hours; for a station, its first month."""
-    first = instance.ledger.value(
-        "SELECT slot FROM slots WHERE pipeline = ? AND station = ? LIMIT 1", *series
+@dataclass(frozen=True)
+class StoreStatus:
+    url: str
+    unsent: int
+    error: str | None
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    id: str
+    valid_for: str
+    skill: str
+    overridden: bool
+
+
+@dataclass(frozen=True)
+class SourceStatus:
+    station: str
+    position: int
+    url: str
+    error: str | None
+    last_input: datetime | None
+
+
+@dataclass(frozen=True)
+class StationStatus:
+    last_observation: datetime | None
+    newest: SlotStatus | None
+
+
+@dataclass(frozen=True)
+class FileStatus:
+    station: str
+    file: str
+    seen: datetime
+    state: str
+    note: str
+
+
+@dataclass(frozen=True)
+class PipelineStatus:
+    paused: Pause | None
+    newest: SlotStatus | None
+    # How many are in each state, over all history.
+    slots: dict[str, int]
+    backlog: int
+    models: list[ModelStatus]
+    sources: list[SourceStatus]
+    stations: dict[str, StationStatus]
+    problems: list[SlotStatus]
+    # The newest of the files that have a note, and how many there are in all.
+    files: list[FileStatus]
+    file_count: int
+    learning: list[LearningStatus]
+
+    @property
+    def lacks_model(self) -> bool:
+        """Whether the newest scene had no valid model."""
+        waiting = [slot.slot for slot in self.problems if slot.state == State.NO_MODEL]
+        if self.newest is None:
+            return bool(waiting)
+        return not self.newest.model or any(slot >= self.newest.slot for slot in waiting)
+
+
+@dataclass(frozen=True)
+class RequestStatus:
+    id: int
+    # JSON drops the underscore.
+    from_: datetime
+    to: datetime
+    pipeline: str
+    station: str | None
+    only: str | None
+    model: str | None
+    from_raw: bool
+    scenes_only: bool
+    dask: str | None
+    reason: str
+    state: str
+    note: str
+    who: str
+    created: datetime
+    done: int
+    total: int
+    results: dict[str, int]
+
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        known: dict[str, Any] = dict(request.command) | vars(request)
+        known.update(from_=request.command.start, to=request.command.end, done=request.done)
+        return cls(**{name: known[name] for name in cls.__annotations__})
+
+
+@dataclass(frozen=True)
+class Status:
+    version: str
+    time: datetime
+    daemon: DaemonStatus
+    store: StoreStatus
+    webhook: WebhookStatus
+    pipelines: dict[str, PipelineStatus]
+    requests: list[RequestStatus]
+
+
+def read_status(instance: Instance) -> Status:
+    ledger = instance.ledger
+    config = instance.config
+    learning = read_learning(config.state_dir)
+    return Status(
+        version=__version__,
+        time=instance.clock.now(),
+        daemon=DaemonStatus(
+            running=daemon_is_running(config.state_dir),
+            last_poll=facts.POLLED.get(ledger),
+            reload_error=facts.RELOAD_ERROR.get(ledger),
+            free_bytes=shutil.disk_usage(config.state_dir).free if config.state_dir.exists() else None,
+        ),
+        store=StoreStatus(config.store_location.url, outbox.length(ledger), facts.STORE_ERROR.get(ledger)),
+        webhook=WebhookStatus(outbox.length(ledger, Lane.WEBHOOK), facts.WEBHOOK_ERROR.get(ledger)),
+        pipelines={pipeline.name: _pipeline(instance, pipeline, learning) for pipeline in config.pipelines()},
+        requests=list(map(RequestStatus.of, requests.running(ledger))),
     )
-    return first if series[1] and first else end - 48 * HOUR
 
 
-def shade_of(slot: View) -> str:
-    """The state in a calendar, which tells the kinds of published slot apart."""
-    if slot["state"] != State.PUBLISHED:
-        return slot["state"]
-    return "degraded" if slot["degraded"] else "stale" if slot["stale"] else "published"
-
-
-def explain(instance: Instance, series: Series, time: datetime) -> View:
-    pipeline, station = series
-    slot = SlotId(*series, floor_month(time) if station else floor_hour(time))
-    end = next_month(slot.slot) if station else slot.slot + HOUR
-    view = next(calendar(instance, series, slot.slot, end), None) or _slot_view(
-        Slot(slot, State.WAITING, "it lies in the future"), None
-    )
-    files = inputs.of_slot(instance.ledger, inputs.station_files(station) if station else slot)
-    runs = f"""SELECT finished, seconds, result, note, request FROM runs
-               WHERE {WHERE_SLOT} ORDER BY id DESC LIMIT 20"""
-    subject = f"{pipeline} --station {station}" if station else pipeline
-    span = f"{subject} --from {format_time(slot.slot)} --to {format_time(end)}"
-    return view | {
-        "deadline": None if station else deadline_of(slot.slot, instance.config.settings(*series)),
-        "has_scene": slots.scene(instance.ledger, slot) is not None,
-        "inputs": [
-            {"file": f.entry.url, "seen": f.seen, "state": f.state, "note": f.note} for f in files[-50:]
-        ],
-        "runs": instance.ledger.rows(runs, *slot)[::-1],
-        "remedy": _REMEDIES[
-            "stale" if view["stale"] and view["state"] == "published" else view["state"]
-        ].format(pipeline=pipeline, range=span),
-    }
-
-
-def request_view(request: Request) -> View:
-    command = request.command
-    return {
-        "id": request.id,
-        "from": command.start,
-        "to": command.end,
-        **command.model_dump(exclude={"action", "start", "end"}),
-        **{
-            name: getattr(request, name)
-            for name in ("state", "note", "who", "created", "done", "total", "results")
-        },
-    }
-
-
-def _pipeline(instance: Instance, name: str, all_series: list[Series]) -> View:
-    ledger, settings = instance.ledger, instance.config.series()
-    products = {series[1]: slots.newest_product(ledger, series) for series in all_series}
-    newest = max(
-        filter(None, products.values()), key=lambda slot: (slot.id.slot, slot.published), default=None
-    )
-    observed, errors, arrivals = (ledger.facts(kind) for kind in ("observed", "source_error", "input"))
-    troubled = """SELECT station, slot, state, reason FROM slots INDEXED BY slots_by_state
-                  WHERE pipeline = ? AND state = ? ORDER BY slot DESC LIMIT ?"""
-    noted = """SELECT url AS file, seen, state, note FROM inputs INDEXED BY inputs_noted
-               WHERE pipeline = ? AND (station != '') = ? AND seen >= ? AND note != '' AND state != 'passed'
-               ORDER BY seen DESC LIMIT ?"""
-    return {
-        "paused": ledger.fact(f"paused/{name}"),
-        "newest": newest and _slot_view(newest, None),
-        "slots": slots.tallies(ledger, name),
-        "models": [
-            {
-                "id": bundle.id,
-                "valid_for": bundle.manifest.validity.describe(),
-                "skill": _skill(bundle),
-                "overridden": instance.registry.overridden(bundle.id),
-            }
-            for bundle in instance.registry.active(name)
-        ],
-        "sources": [
-            {
-                "station": series[1],
-                "position": position,
-                "url": location.label,
-                "error": errors.get(f"{name_of(series)}/{position}"),
-                "last_input": _moment(arrivals.get(f"{name_of(series)}/{position}")),
-            }
-            for series in all_series
-            for position, location in enumerate(settings[series].sources)
-        ],
-        "stations": {
-            station: {
-                "last_observation": _moment(observed.get(station)),
-                "newest": slot and _slot_view(slot, None),
-            }
-            for station, slot in products.items()
-            if station
-        },
-        "problems": [
-            *ledger.rows(troubled, name, State.FAILED, _PROBLEMS_SHOWN),
-            *ledger.rows(troubled, name, State.NO_MODEL, 1),
-        ],
-        "files": ledger.rows(noted, name, name == "stations", instance.open_hours()[-1], _PROBLEMS_SHOWN),
-    }
-
-
-def _slot_view(slot: Slot, stale: str | None) -> View:
-    product = slot.product
-    facts = ("revision", "model", "degraded", "coverage", "filled", "drift")
-    return {
-        **slot.id._asdict(),
-        "state": str(slot.state),
-        "reason": slot.reason,
-        "stale": stale,
-        "key": product and product_key(*slot.id),
-        "published": product and slot.published,
-        **{name: getattr(product, name, None) for name in facts},
-    }
-
-
-def _skill(bundle: Bundle) -> str:
-    ratios = [
-        s["rmse"] / s["baseline_rmse"]
-        for s in bundle.manifest.scores.values()
-        if s.get("rmse") and s.get("baseline_rmse")
+def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[LearningStatus]) -> PipelineStatus:
+    ledger = instance.ledger
+    name = pipeline.name
+    products = {}
+    for series in instance.config.series_of(name):
+        slot = slots.newest_product(ledger, series)
+        products[series] = SlotStatus.of(slot) if slot else None
+    problems = [
+        *slots.newest_in(ledger, name, State.FAILED, _PROBLEMS_SHOWN),
+        *slots.newest_in(ledger, name, State.NO_MODEL, 1),
     ]
-    origin = "simulated held-out" if bundle.manifest.validity.simulated else "held-out"
-    return f"RMSE on {origin} data is {geometric_mean(ratios):.2f} of the baseline's." if ratios else ""
+    files = inputs.noted(ledger, name, instance.open_since())
+    return PipelineStatus(
+        paused=facts.PAUSED.get(ledger, name),
+        newest=max(filter(None, products.values()), key=lambda one: (one.slot, one.published), default=None),
+        slots=slots.tallies(ledger, name),
+        backlog=slots.backlog(ledger, name, instance.clock.now()),
+        models=[_model(instance, bundle) for bundle in instance.registry.active(name)],
+        sources=[
+            SourceStatus(
+                series.station,
+                position,
+                location.label,
+                facts.SOURCE_ERROR.get(ledger, series.name, position),
+                facts.LAST_INPUT.get(ledger, series.name, position),
+            )
+            for series in products
+            for position, location in enumerate(instance.config.settings(*series).sources)
+        ],
+        stations={
+            series.station: StationStatus(facts.OBSERVED.get(ledger, series.name), newest)
+            for series, newest in products.items()
+            if pipeline.has_stations
+        },
+        problems=list(map(SlotStatus.of, problems)),
+        files=[
+            FileStatus(series.station, item.entry.url, item.seen, item.state, item.note)
+            for series, item in files[:_PROBLEMS_SHOWN]
+        ],
+        file_count=len(files),
+        learning=[row for row in learning if row.pipeline == name],
+    )
 
 
-def _unseen(slot: SlotId, settings: Any) -> Slot:
-    if not slot.station and slot.slot.month not in settings.months:
-        return Slot(slot, State.OUT_OF_SEASON)
-    return slots.unseen(slot)
-
-
-def _moment(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+def _model(instance: Instance, bundle: Bundle) -> ModelStatus:
+    manifest = bundle.manifest
+    scored = [one for one in manifest.scores.values() if one.get("rmse") and one.get("baseline_rmse")]
+    ratios = [one["rmse"] / one["baseline_rmse"] for one in scored]
+    origin = "simulated held-out" if manifest.validity.simulated else "held-out"
+    skill = f"RMSE on {origin} data is {geometric_mean(ratios):.2f} of the baseline's." if ratios else ""
+    return ModelStatus(
+        bundle.id, manifest.validity.describe(), skill, instance.registry.overridden(bundle.id)
+    )

@@ -8,29 +8,36 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from opsd.contract.intake import Offer
-from opsd.contract.spec import HourlySpec
-from opsd.daemon.instance import Instance, Series, name_of
+from opsd.contract.intake import Granules
+from opsd.contract.scenes import Scenes
+from opsd.daemon.instance import Instance
 from opsd.daemon.loop.polling import Feed, feeds_of
 from opsd.daemon.publish import objects
-from opsd.errors import BadInputError, OpsdError
+from opsd.errors import OpsdError, describe
+from opsd.ledger import facts
+from opsd.ledger.inputs import Input
 from opsd.ledger.lock import daemon_is_running
 from opsd.monitoring.http import bind
-from opsd.pipelines import Pipeline, load_verified
-from opsd.processing import steps
+from opsd.pipelines import PIPELINES, find_pipeline, load_verified
+from opsd.processing import granules
+from opsd.processing.files import FileReader
 from opsd.processing.fingerprints import no_model_advice
+from opsd.processing.ingest import ingest
+from opsd.processing.make import compose, traits_of
 from opsd.registry.bundle import Bundle, choose_model
+from opsd.series import UNDATED, Series
 from opsd.settings.secrets import fill_secrets
-from opsd.storage.sources import Entry, Source, local_copy
+from opsd.storage.sources import Source
 from opsd.storage.store import open_store
-from opsd.times import HOUR, floor_month, format_time
+from opsd.times import HOUR, format_time
 from opsd.training.workflow import check_options
 
 LOW_DISK_BYTES = 2e9
 # The newest file of a kind may still be arriving.
 FILES_TRIED = 3
 PARTIAL_COVERAGE = 0.9
-Found = list[tuple[Feed, Entry]]
+# Each hour that a web source is asked for costs quota.
+WEB_HOURS_TRIED = 3
 
 
 @dataclass(frozen=True)
@@ -49,10 +56,9 @@ def check(instance: Instance) -> Iterator[Finding]:
         yield _tried("webhook", partial(_webhook, instance.config.webhook))
     for pipeline, options in instance.config.training.options.items():
         yield _tried(f"training.options.{pipeline}", partial(_training_options, pipeline, options))
-    for pipeline in dict.fromkeys(pipeline for pipeline, _ in instance.config.series()):
-        yield from (
-            _tried(f"model {bundle.id}", partial(_load, bundle)) for bundle in _models(instance, pipeline)
-        )
+    for declared in instance.config.pipelines():
+        for bundle in _models(instance, declared.name):
+            yield _tried(f"model {bundle.id}", partial(_load, bundle))
     for series in instance.config.series():
         yield from _series(instance, series)
 
@@ -65,14 +71,10 @@ def _tried(subject: str, trial: Callable[[], str]) -> Finding:
     """Whatever goes wrong is a finding, and the other trials go on."""
     try:
         return Finding("ok", subject, trial())
-    except _CheckWarning as doubt:
-        return Finding("warning", subject, str(doubt))
+    except _CheckWarning as warning:
+        return Finding("warning", subject, str(warning))
     except Exception as error:
-        return Finding("error", subject, _cause(error))
-
-
-def _cause(error: Exception) -> str:
-    return str(error) if isinstance(error, OpsdError | OSError) else f"{type(error).__name__}: {error}"
+        return Finding("error", subject, describe(error))
 
 
 def _state_dir(instance: Instance) -> str:
@@ -99,13 +101,13 @@ def _webhook(url: str) -> str:
 
 
 def _training_options(pipeline: str, options: dict[str, Any]) -> str:
-    check_options(Pipeline(pipeline), options)
+    check_options(find_pipeline(pipeline), options)
     return "are valid"
 
 
 def _store(instance: Instance) -> str:
     store, key = open_store(instance.config.store_location), f"check-{uuid.uuid4().hex}"
-    if objects.owner_of(store) not in (None, instance.ledger.fact("id")):
+    if objects.owner_of(store) not in (None, facts.ID.get(instance.ledger)):
         raise objects.ForeignStoreError
     store.put(key, b"opsd", {"probe": "kept"})
     try:
@@ -127,92 +129,94 @@ def _load(bundle: Bundle) -> str:
 
 
 def _series(instance: Instance, series: Series) -> Iterator[Finding]:
-    name, settings = name_of(series), instance.config.settings(*series)
-    found: Found = []
+    settings = instance.config.settings(*series)
+    found: list[Input] = []
 
     def list_feed(feed: Feed) -> str:
-        # Each hour that a web source is asked for costs quota.
-        listing = feed.list(instance.open_hours()[: 3 if feed.location.is_web else None])
-        found.extend((feed, entry) for _, entry in listing)
-        return (
-            f"{feed.location.label} offers {len(listing)} files{' for open hours' if feed.is_hourly else ''}"
-        )
+        listing = feed.list(instance.open_hours()[: WEB_HOURS_TRIED if feed.location.is_web else None])
+        found.extend(Input(entry, feed.position, instance.clock.now()) for _, entry in listing)
+        return f"{feed.location.label} offers {len(listing)} files{'' if feed.grows else ' for open hours'}"
 
     def list_references(source: Source) -> str:
         return f"{source.location.label} offers {len(source.entries())} files"
 
-    yield from (_tried(f"{name} source", partial(list_feed, feed)) for feed in feeds_of(instance, series))
+    for feed in feeds_of(instance, series):
+        yield _tried(f"{series.name} source", partial(list_feed, feed))
     for location in settings.references:
-        yield _tried(f"{name} references", partial(list_references, Source(location, instance.downloads)))
-    spec = Pipeline(series[0]).spec
+        yield _tried(
+            f"{series.name} references", partial(list_references, Source(location, instance.downloads))
+        )
+    intake = PIPELINES[series.pipeline].intake
+    reader = FileReader(settings, instance.config.simulated, instance.clock.now())
     if not settings.sources:
-        yield Finding("error", name, "it has no sources; add `sources = [...]` to its table")
-    elif isinstance(spec, HourlySpec):
-        yield from _granules(instance, spec, settings, found)
+        yield Finding("error", series.name, "it has no sources; add `sources = [...]` to its table")
+    elif isinstance(intake, Granules):
+        yield from _granules(instance, series, intake, reader, found)
     else:
-        yield _tried(name, partial(_station_file, settings, found))
+        yield _tried(series.name, partial(_table, series, reader, found))
 
 
-def _granules(instance: Instance, spec: HourlySpec, settings: Any, found: Found) -> Iterator[Finding]:
+def _granules(
+    instance: Instance, series: Series, intake: Granules[Any], reader: FileReader, found: list[Input]
+) -> Iterator[Finding]:
     """Read a recent file of each kind, and see whether a model would serve them."""
-    pipeline, parts = Pipeline(spec.name), dict[str, steps.Part]()
-    offers = [
-        Offer(entry, granule, feed.position)
-        for feed, entry in found
-        if (granule := spec.identify(entry.name, settings))
-    ]
-    offers.sort(key=lambda offer: (-offer.granule.slot.timestamp(), offer.order))
-    if not offers:
-        lack = f"no source offers {', '.join(spec.kinds)} for the last {instance.config.catch_up_hours} hours"
-        yield Finding("warning", spec.name, f"{lack}, so no input could be tried")
+    settings = reader.settings
+    named = [(granule, item) for item in found if (granule := intake.identify(item.entry.name, settings))]
+    named.sort(key=lambda pair: (-pair[0].slot.timestamp(), pair[0].rank, pair[1].source))
+    chosen = intake.choose({granule.kind for granule, _ in named}, settings)
+    if not named:
+        lack = (
+            f"no source offers {', '.join(chosen.kinds)} for the last {instance.config.catch_up_hours} hours"
+        )
+        yield Finding("warning", series.name, f"{lack}, so no input could be tried")
         return
+    parts: dict[str, granules.Part] = {}
 
     def read(kind: str) -> str:
         refusals = []
-        for offer in [offer for offer in offers if offer.granule.kind == kind][:FILES_TRIED]:
-            try:
-                with local_copy(offer.entry, settings.sources[offer.source]) as path:
-                    parts[kind] = steps.read_part(pipeline, path, offer, settings, instance.config.simulated)
-            except Exception as error:
-                refusals.append(f"{offer.entry.url}: {_cause(error)}")
+        for granule, item in [pair for pair in named if pair[0].kind == kind][:FILES_TRIED]:
+            parts.update(granules.read_parts(intake, reader, [item], {}))
+            if kind not in parts:
+                refusals.append(f"{item.entry.url}: {reader.results[item.entry.url].note}")
                 continue
-            share = parts[kind][0].coverage
-            cover = f"the file of {format_time(offer.granule.slot)} covers {share:.0%} of the grid"
+            share = parts[kind].used.coverage
+            cover = f"the file of {format_time(granule.slot)} covers {share:.0%} of the grid"
             if refusals or share < PARTIAL_COVERAGE:
                 raise _CheckWarning("; but ".join([cover, *refusals[:1]]))
             return cover
         if refusals:
             raise OpsdError(refusals[0])
-        if kind in spec.required:
+        if kind in chosen.required:
             raise OpsdError("no source offers it; nothing can be published")
         raise _CheckWarning("no source offers it; products will be degraded")
 
     def find_model() -> str:
-        traits = steps.traits_of(steps.make_scene(pipeline, parts, None, offers[0].granule.slot, settings))
-        if bundle := choose_model(_models(instance, spec.name), traits):
+        traits = traits_of(granules.make_scene(intake, parts, None, series.at(named[0][0].slot), settings))
+        usable = PIPELINES[series.pipeline].usable(_models(instance, series.pipeline), settings)
+        if bundle := choose_model(usable, traits):
             return f"{bundle.id} would serve this input"
-        raise _CheckWarning(no_model_advice(spec.name, traits))
+        raise _CheckWarning(no_model_advice(series.pipeline, traits))
 
-    yield from (_tried(f"{spec.name} {kind}", partial(read, kind)) for kind in spec.kinds)
+    for kind in chosen.kinds:
+        yield _tried(f"{series.name} {kind}", partial(read, kind))
     if parts:
-        yield _tried(f"{spec.name} model", find_model)
+        yield _tried(f"{series.name} model", find_model)
 
 
-def _station_file(settings: Any, found: Found) -> str:
-    """Read the newest file as far as hourly values, which is where a wrong column or unit shows."""
+def _table(series: Series, reader: FileReader, found: list[Input]) -> str:
+    """Take the newest file as far as a model's input, which is where a wrong column or unit shows."""
     if not found:
         raise _CheckWarning("no source offers a file now, so no input could be tried")
-    feed, entry = max(found, key=lambda item: item[1].modified)
-    prepare = Pipeline("stations").station_prepare
-    try:
-        with local_copy(entry, feed.location) as path:
-            read = prepare.ingest(path, entry.url, {}, {}, settings)
-        if not read.newest_observation:
-            raise _CheckWarning("; ".join([f"{entry.name} holds no observation", *read.notes]))
-        prepare.month_scene(floor_month(read.newest_observation - HOUR), read.scenes, settings)
-    except BadInputError as error:
-        raise OpsdError(f"{entry.url}: {error}") from None
-    message = f"{entry.name} reads, up to {format_time(read.newest_observation)}"
-    if read.notes:
-        raise _CheckWarning("; ".join([message, *read.notes]))
+    item = max(found, key=lambda item: item.entry.modified)
+    changes = ingest(reader, series.at(UNDATED), [item], Scenes({}))
+    result = reader.results[item.entry.url]
+    if not result.is_sound:
+        raise OpsdError(f"{item.entry.url}: {result.note}")
+    if changes.newest_observation is None:
+        raise _CheckWarning(f"{item.entry.name} holds no observation; {result.note}".removesuffix("; "))
+    slot = PIPELINES[series.pipeline].calendar.floor(changes.newest_observation - HOUR)
+    compose(series.at(slot), Scenes({}).updated(changes.scenes), reader.settings)
+    message = f"{item.entry.name} reads, up to {format_time(changes.newest_observation)}"
+    if result.note:
+        raise _CheckWarning(f"{message}; {result.note}")
     return message

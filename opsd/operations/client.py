@@ -8,13 +8,14 @@ from datetime import datetime
 from opsd.config import Config
 from opsd.daemon.instance import SYSTEM_CLOCK, Clock, Instance
 from opsd.errors import OpsdError, UsageError
-from opsd.ledger import outbox, requests
+from opsd.ledger import history, outbox, requests
 from opsd.ledger.database import Ledger
 from opsd.ledger.lock import daemon_is_running, writer_lock
 from opsd.ledger.requests import Reprocess, Request
 from opsd.monitoring.logs import configure_logging
 from opsd.operations import spool
 from opsd.operations.commands import Command, Withdraw
+from opsd.series import Series
 
 ANSWER_SECONDS = 60
 # With no daemon to go on trying, a command gives up on a store that fails for this long.
@@ -34,10 +35,11 @@ def submit(config: Config, command: Command, clock: Clock = SYSTEM_CLOCK) -> str
                     if isinstance(command, Withdraw):
                         _empty_outbox(instance)
         with Ledger.for_reading(config.state_dir) as ledger:
-            for answer in ledger.rows("SELECT * FROM commands WHERE id = ? AND status IS NOT NULL", name):
-                if answer["status"]:
-                    raise (UsageError if answer["status"] == 2 else OpsdError)(answer["reply"])
-                return answer["reply"]
+            answer = history.answer_to(ledger, name)
+        if answer and answer.status:
+            raise (UsageError if answer.status == 2 else OpsdError)(answer.reply)
+        if answer and answer.status == 0:
+            return answer.reply
         time.sleep(0.05)
     raise OpsdError("the daemon has not answered for a minute; the command stays queued for it")
 
@@ -66,11 +68,16 @@ def wait_for(config: Config, number: int, progress: Progress, clock: Clock = SYS
 
 
 def ensure_scenes(
-    config: Config, pipeline: str, station: str | None, start: datetime, end: datetime, progress: Progress
+    config: Config, series: Series, start: datetime, end: datetime, progress: Progress
 ) -> Request:
     """Prepare the scenes that a range lacks from the configured sources, and wait until they are stored."""
     command = Reprocess(
-        pipeline=pipeline, station=station, start=start, end=end, scenes_only=True, reason="training"
+        pipeline=series.pipeline,
+        station=series.station or None,
+        start=start,
+        end=end,
+        scenes_only=True,
+        reason="training",
     )
     request = wait_for(config, int(submit(config, command)), progress)
     if request.state != "done":
@@ -82,16 +89,15 @@ def _work_on(instance: Instance, number: int, is_running: Callable[[], bool]) ->
     from opsd.daemon.loop.engine import Engine
 
     with Engine(instance) as engine:
-        engine.confine_to(number)
+        engine.only_request = number
         healthy_at = time.monotonic()
         while not (engine.draining and engine.idle):
             engine.turn()
             engine.draining = not is_running() or daemon_is_running(instance.config.state_dir)
-            trouble = engine.store.error or engine.postponed or engine.disk_error
-            if not trouble:
+            if not engine.trouble:
                 healthy_at = time.monotonic()
             elif time.monotonic() - healthy_at > PATIENCE_SECONDS:
-                raise OpsdError(f"{trouble}. Request {number} stays queued for the daemon")
+                raise OpsdError(f"{engine.trouble}. Request {number} stays queued for the daemon")
 
 
 def _empty_outbox(instance: Instance) -> None:
@@ -99,8 +105,7 @@ def _empty_outbox(instance: Instance) -> None:
 
     with Engine(instance) as engine:
         engine.draining = True
-        while not engine.idle and not engine.disk_error:
-            engine.turn()
+        engine.finish()
     if outbox.length(instance.ledger):
         raise OpsdError(
             f"{engine.store.error}. The products are still in the store until `opsd run` can reach it"

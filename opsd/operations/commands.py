@@ -6,14 +6,15 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from opsd.daemon.instance import Instance
+from opsd.daemon.loop.transitions import Change, Event
 from opsd.daemon.publish.receipts import take_back
 from opsd.errors import OpsdError
-from opsd.ledger import requests, slots
+from opsd.ledger import facts, requests, slots
 from opsd.ledger.requests import Reprocess
 from opsd.ledger.slots import State
 from opsd.operations import reprocess
+from opsd.pipelines import find_pipeline
 from opsd.settings.base import Section
-from opsd.times import floor_month, format_time
 
 
 class Cancel(Section):
@@ -74,13 +75,13 @@ def apply(instance: Instance, command: Command, who: str) -> str:
             requests.finish(ledger, request.id, "cancelled", f"cancelled by {who}")
             return f"request {request.id} is cancelled after {request.done} of {request.total} slots"
         case Pause():
-            reprocess.series_of(instance, command.pipeline, None)
-            pause = {"by": who, "since": format_time(instance.clock.now()), "reason": command.reason}
-            ledger.set_fact(f"paused/{command.pipeline}", pause)
+            instance.config.series_of(command.pipeline)
+            pause = facts.Pause(by=who, since=instance.clock.now(), reason=command.reason)
+            facts.PAUSED.set(ledger, pause, command.pipeline)
             return f"{command.pipeline} is paused; its scenes are still archived"
         case Resume():
-            reprocess.series_of(instance, command.pipeline, None)
-            ledger.set_fact(f"paused/{command.pipeline}", None)
+            instance.config.series_of(command.pipeline)
+            facts.PAUSED.set(ledger, None, command.pipeline)
             slots.rerun(ledger, command.pipeline, State.HELD)
             held = slots.tallies(ledger, command.pipeline)[State.HELD]
             return f"{command.pipeline} is publishing; {held} held slots will be made with the active model"
@@ -96,20 +97,19 @@ def apply(instance: Instance, command: Command, who: str) -> str:
 
 
 def _withdraw(instance: Instance, command: Withdraw, who: str) -> str:
-    start = floor_month(command.start) if command.pipeline == "stations" else command.start
+    start = find_pipeline(command.pipeline).calendar.first(command.start)
     chosen = [
         slot
-        for series in reprocess.series_of(instance, command.pipeline, command.station)
+        for series in instance.config.series_of(command.pipeline, command.station)
         for slot in slots.between(instance.ledger, series, start, command.end).values()
         if slot.issued and slot.state is not State.WITHDRAWN
     ]
     if not chosen:
         raise OpsdError("nothing in that range is published; `opsd slots` shows what is")
-    last_request = instance.ledger.value("SELECT max(id) FROM requests") or 0
+    change = Change(
+        Event.WITHDRAWN, f"withdrawn by {who}: {command.reason}", request=requests.last_id(instance.ledger)
+    )
     for slot in chosen:
-        reason = f"withdrawn by {who}: {command.reason}"
-        slots.update(
-            instance.ledger, slot.id, state=State.WITHDRAWN, reason=reason, withdrawn_after=last_request
-        )
+        instance.advance(slot.id, change)
     take_back(instance, chosen, command.reason, who)
     return f"{len(chosen)} products are withdrawn to revisions/; they stay so until reprocessed"

@@ -1,6 +1,7 @@
 """Making a new ledger from the metadata of the objects in a store."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -14,13 +15,15 @@ from opsd.config import Config
 from opsd.daemon.instance import SYSTEM_CLOCK
 from opsd.daemon.publish import objects
 from opsd.errors import OpsdError
-from opsd.ledger import slots
+from opsd.ledger import facts, scenes, slots
 from opsd.ledger.database import FILE_NAME, Ledger
 from opsd.ledger.lock import daemon_lock
-from opsd.ledger.slots import ProductRecord, SceneRecord, SlotId, State
-from opsd.pipelines import NAMES
+from opsd.ledger.scenes import SceneRecord
+from opsd.ledger.slots import ProductRecord, Slot, State
+from opsd.pipelines import PIPELINES
+from opsd.processing import keys
 from opsd.registry.registry import Registry
-from opsd.storage import keys
+from opsd.series import SlotId
 from opsd.storage.store import Store, open_store
 
 Record = TypeVar("Record", SceneRecord, ProductRecord)
@@ -33,7 +36,7 @@ def rebuild(config: Config, progress: Callable[[str, int, int], None]) -> dict[s
         if path.exists():
             with Ledger.for_reading(config.state_dir) as old:
                 # A daemon that the store has refused leaves a ledger with nothing published in it.
-                if old.value("SELECT 1 FROM slots WHERE product IS NOT NULL LIMIT 1"):
+                if slots.has_products(old):
                     raise OpsdError(f"{path} is in use; move it away first if you mean to replace it")
         if objects.owner_of(store) is None:
             raise OpsdError(f"no opsd has written to {config.store_location.url}; check [store]")
@@ -41,11 +44,8 @@ def rebuild(config: Config, progress: Callable[[str, int, int], None]) -> dict[s
         with Ledger.for_writing(Path(scratch)) as ledger:
             with ledger.transaction():
                 _read_store(ledger, store, progress)
-            counts = {
-                row["state"]: row["n"]
-                for row in ledger.rows("SELECT state, count(*) AS n FROM slots GROUP BY 1")
-            }
-            objects.claim(store, ledger.fact("id"), by_force=True)
+            counts = sum((Counter(slots.tallies(ledger, name)) for name in PIPELINES), Counter[str]())
+            objects.claim(store, facts.ID.get(ledger) or "", by_force=True)
         for stale in config.state_dir.glob(f"{FILE_NAME}-*"):
             stale.unlink()
         Path(scratch, FILE_NAME).replace(path)
@@ -54,19 +54,19 @@ def rebuild(config: Config, progress: Callable[[str, int, int], None]) -> dict[s
 
 def _read_store(ledger: Ledger, store: Store, progress: Callable[[str, int, int], None]) -> None:
     now = SYSTEM_CLOCK.now()
-    for pipeline in NAMES:
+    for pipeline in PIPELINES:
         for slot, metadata in _objects(store, f"scenes/{pipeline}/", progress):
-            slots.set_scene(ledger, slot, _parsed(SceneRecord, metadata, slot))
-            if not slot.station:
-                slots.update(
-                    ledger, slot, state=State.NO_MODEL, reason="the store has its scene only", due=None
-                )
+            scenes.save(ledger, slot, _parsed(SceneRecord, metadata, slot))
+            if not PIPELINES[pipeline].intake.grows:
+                slots.save(ledger, Slot(slot, State.NO_MODEL, "the store has its scene only"))
         _read_revisions(ledger, store, pipeline)
         for slot, metadata in _objects(store, f"{pipeline}/", progress):
             product = _parsed(ProductRecord, metadata, slot)
             issued = max(product.revision, slots.get(ledger, slot).issued)
-            changes = {"product": product, "issued": issued, "published": now, "due": None}
-            slots.update(ledger, slot, state=State.PUBLISHED, reason=product.degraded, **changes)
+            slots.save(
+                ledger,
+                Slot(slot, State.PUBLISHED, product.degraded, issued=issued, product=product, published=now),
+            )
 
 
 def _read_revisions(ledger: Ledger, store: Store, pipeline: str) -> None:
@@ -74,11 +74,11 @@ def _read_revisions(ledger: Ledger, store: Store, pipeline: str) -> None:
     for key in store.list(f"revisions/{pipeline}/"):
         if key.endswith(keys.WITHDRAWN):
             product, revision = keys.origin_of(key)
-            slot = _slot_of(product)
+            slot = keys.slot_of(product)
             if revision >= slots.get(ledger, slot).issued:
                 note = json.loads(store.get(key) or "{}")
                 reason = f"withdrawn by {note.get('by')}: {note.get('reason')}"
-                slots.update(ledger, slot, state=State.WITHDRAWN, reason=reason, issued=revision, due=None)
+                slots.save(ledger, Slot(slot, State.WITHDRAWN, reason, issued=revision))
 
 
 def _objects(
@@ -89,14 +89,9 @@ def _objects(
     with ThreadPoolExecutor(8) as threads:
         while batch := list(islice(remaining, 512)):
             for key, metadata in zip(batch, threads.map(store.head, batch), strict=True):
-                yield _slot_of(key.removeprefix("scenes/")), metadata or {}
+                yield keys.slot_of(key), metadata or {}
             done += len(batch)
             progress(prefix.rstrip("/"), done, len(found))
-
-
-def _slot_of(key: str) -> SlotId:
-    pipeline, station, *_ = key.split("/")
-    return SlotId(pipeline, station if pipeline == "stations" else "", keys.slot_of(key))
 
 
 def _parsed(kind: type[Record], metadata: dict[str, str], slot: SlotId) -> Record:

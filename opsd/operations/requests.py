@@ -1,30 +1,34 @@
 """Keeping each running request supplied with planned slots, and closing it when they are done."""
 
-import threading
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
+from typing import TypeVar
 
 import structlog
 
-from opsd.daemon.instance import Instance, Post
+from opsd.daemon.instance import Instance
+from opsd.daemon.loop.inbox import Inbox
 from opsd.daemon.loop.planner import Action
-from opsd.daemon.loop.polling import Feed, feeds_of, record_listing
-from opsd.errors import OpsdError
-from opsd.ledger import inputs, requests
+from opsd.daemon.loop.polling import Feed, Listing, record_listing
+from opsd.errors import OpsdError, describe
+from opsd.ledger import inputs, outbox, requests
 from opsd.ledger.requests import Request
 from opsd.operations import reprocess
-from opsd.operations.reprocess import Listings, Step
-from opsd.pipelines import Pipeline
+from opsd.operations.reprocess import RawFiles, Step
+from opsd.pipelines import PIPELINES
 from opsd.processing.fingerprints import scene_recipe
 
 log = structlog.get_logger()
+# The next stretch is planned when fewer slots than this are queued.
 LOW_WATER = 64
+T = TypeVar("T")
 
 
 class Expander:
-    def __init__(self, instance: Instance, post: Post) -> None:
-        self._instance, self._post = instance, post
+    def __init__(self, instance: Instance, inbox: Inbox) -> None:
+        self._instance = instance
+        self._inbox = inbox
         self._feeds: dict[int, list[Feed]] = {}
         self._planning: set[int] = set()
 
@@ -33,9 +37,8 @@ class Expander:
         return bool(self._planning)
 
     def advance(self, running: list[Request]) -> None:
-        self._feeds = {
-            request.id: self._feeds[request.id] for request in running if request.id in self._feeds
-        }
+        for ended in self._feeds.keys() - {request.id for request in running}:
+            del self._feeds[ended]
         for request in running:
             if request.id in self._planning:
                 continue
@@ -43,107 +46,86 @@ class Expander:
                 self._advance(request)
             except OpsdError as error:
                 # Its pipeline has left the configuration, or its model the registry.
-                self.finish(request, "failed", str(error))
+                self.fail(request, error)
 
-    def finish(self, request: Request, state: str, note: str = "") -> None:
+    def fail(self, request: Request, error: Exception) -> None:
+        self._finish(request, "failed", describe(error))
+
+    def _finish(self, request: Request, state: str, note: str = "") -> None:
         with self._instance.ledger.transaction():
             requests.finish(self._instance.ledger, request.id, state, note)
         log.info("request_finished", request=request.id, state=state, note=note, **request.results)
 
     def _advance(self, request: Request) -> None:
-        instance, command = self._instance, request.command
-        all_series = reprocess.series_of(instance, command.pipeline, command.station)
-        queued = len(requests.queued(instance.ledger, request.id, LOW_WATER))
+        instance = self._instance
+        command = request.command
+        all_series = instance.config.series_of(command.pipeline, command.station)
         if request.id not in self._feeds:
-            self._feeds[request.id] = [feed for series in all_series for feed in feeds_of(instance, series)]
-            if command.pipeline == "stations":
-                self._in_background(request, self._list_stations)
+            self._feeds[request.id] = reprocess.feeds_for(instance, command)
+            if PIPELINES[command.pipeline].intake.grows:
+                # Slots are made from all of a series' rows, so its tables are brought up to date first.
+                listing = partial(_list_tables, request, self._feeds[request.id], instance.open_hours())
+                self._in_background(request, listing, partial(self._reread_tables, request))
                 return
+        queued = requests.queued(instance.ledger, request, LOW_WATER)
+        awaits_ingest = inputs.to_ingest(instance.ledger, instance.clock.now()).keys() & all_series
         if request.planned_to >= command.end:
-            if not queued and not instance.ledger.value(
-                "SELECT 1 FROM outbox WHERE request = ? LIMIT 1", request.id
-            ):
-                self.finish(request, "done")
-        elif queued < LOW_WATER and not self._awaits_ingest(request):
+            if not queued and not outbox.has_request(instance.ledger, request.id):
+                self._finish(request, "done")
+        elif len(queued) < LOW_WATER and not awaits_ingest:
             steps, end = reprocess.plan_stretch(instance, command, request.planned_to)
-            self._in_background(
-                request,
-                lambda request, feeds: partial(
-                    self._queue, request, steps, end, *reprocess.list_raw(feeds, steps)
-                ),
-            )
+            raw = partial(reprocess.list_raw, self._feeds[request.id], steps)
+            self._in_background(request, raw, partial(self._queue, request, steps, end))
 
-    def _awaits_ingest(self, request: Request) -> bool:
-        if request.command.pipeline != "stations":
-            return False
-        waiting = inputs.to_ingest(self._instance.ledger, self._instance.clock.now())
-        return any(
-            series[1] in waiting
-            for series in reprocess.series_of(self._instance, "stations", request.command.station)
-        )
-
-    def _in_background(
-        self, request: Request, listing: Callable[[Request, list[Feed]], Callable[[], None]]
-    ) -> None:
-        feeds = self._feeds[request.id]
-
-        def work() -> None:
-            try:
-                then = listing(request, feeds)
-            except Exception as error:
-                then = partial(self.finish, request, "failed", str(error))
-            self._post(partial(self._planned, request, then))
+    def _in_background(self, request: Request, work: Callable[[], T], then: Callable[[T], None]) -> None:
+        def finished(result: T | Exception) -> None:
+            self._planning.discard(request.id)
+            current = requests.get(self._instance.ledger, request.id)
+            if current is None or current.state != "running":
+                return
+            if isinstance(result, Exception):
+                self.fail(request, result)
+            else:
+                then(result)
 
         self._planning.add(request.id)
-        threading.Thread(target=work, daemon=True).start()
+        self._inbox.in_background(work, finished)
 
-    def _planned(self, request: Request, then: Callable[[], None]) -> None:
-        self._planning.discard(request.id)
-        current = requests.get(self._instance.ledger, request.id)
-        if current and current.state == "running":
-            then()
-
-    def _queue(
-        self, request: Request, steps: list[Step], end: datetime, listings: Listings, failure: str | None
-    ) -> None:
-        instance = self._instance
-        for feed, listing in listings.items():
-            record_listing(instance, feed, listing)
-        with instance.ledger.transaction():
-            for step in reprocess.with_raw(instance, steps, listings, failure):
-                station, slot = step.slot[1:]
+    def _queue(self, request: Request, steps: list[Step], end: datetime, raw: RawFiles) -> None:
+        ledger = self._instance.ledger
+        for feed, listing in raw.listings.items():
+            record_listing(self._instance, feed, listing)
+        with ledger.transaction():
+            for step in reprocess.with_raw(self._instance, steps, raw):
                 if step.action is Action.SKIP:
-                    requests.settle(instance.ledger, request.id, station, slot, step.result, step.reason)
+                    requests.settle(ledger, request.id, step.slot, step.result, step.reason)
                 else:
-                    requests.queue(instance.ledger, request.id, station, slot, step.action is Action.FROM_RAW)
-            instance.ledger.run("UPDATE requests SET planned_to = ? WHERE id = ?", end, request.id)
+                    requests.queue(ledger, request.id, step.slot, step.action is Action.FROM_RAW)
+            requests.set_planned(ledger, request.id, end)
 
-    def _list_stations(self, request: Request, feeds: list[Feed]) -> Callable[[], None]:
-        """A station's months are made from all its rows, so its files are brought up to date first."""
-        listings = {}
-        for feed in feeds:
-            try:
-                listings[feed] = feed.list(self._instance.open_hours())
-            except OpsdError as error:
-                if request.command.from_raw:
-                    raise
-                log.warning("source_failed", pipeline="stations", station=feed.series[1], cause=str(error))
-        return partial(self._reread_stations, request, listings)
-
-    def _reread_stations(self, request: Request, listings: Listings) -> None:
-        instance, spec = self._instance, Pipeline("stations").spec
+    def _reread_tables(self, request: Request, listings: dict[Feed, Listing]) -> None:
+        """Read from the top those that were read with other settings or, if asked, all."""
+        ledger = self._instance.ledger
+        configured = self._instance.config.series()
         for feed, listing in listings.items():
-            record_listing(instance, feed, listing)
-            recipe = scene_recipe(spec, instance.config.settings(*feed.series))
-            with instance.ledger.transaction():
+            if feed.series not in configured:
+                continue
+            record_listing(self._instance, feed, listing)
+            recipe = scene_recipe(PIPELINES[feed.series.pipeline], configured[feed.series])
+            with ledger.transaction():
                 for _, entry in listing:
-                    known = inputs.get(instance.ledger, feed.series, entry.url)
+                    known = inputs.get(ledger, feed.series, entry.url)
                     if known and (request.command.from_raw or known.recipe not in (None, recipe)):
-                        inputs.update(
-                            instance.ledger,
-                            feed.series,
-                            entry.url,
-                            state=inputs.InputState.NEW,
-                            recipe=None,
-                            crashes=0,
-                        )
+                        inputs.save(ledger, feed.series, known.unread())
+
+
+def _list_tables(request: Request, feeds: list[Feed], hours: list[datetime]) -> dict[Feed, Listing]:
+    listings = {}
+    for feed in feeds:
+        try:
+            listings[feed] = feed.list(hours)
+        except OpsdError as error:
+            if request.command.from_raw:
+                raise
+            log.warning("source_failed", **feed.series._asdict(), cause=str(error))
+    return listings

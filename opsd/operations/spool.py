@@ -11,6 +11,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from opsd.daemon.instance import Instance
 from opsd.errors import OpsdError, UsageError
+from opsd.ledger import history
+from opsd.ledger.history import Answer
 from opsd.operations.commands import Command, apply
 from opsd.storage.atomic import write_atomically
 
@@ -35,34 +37,30 @@ def answer_all(instance: Instance) -> bool:
     """Carry out the waiting commands, oldest first. True if there were any."""
     paths = sorted(instance.config.state_dir.glob("spool/[0-9]*.json"))
     for path in paths:
-        if not instance.ledger.value("SELECT 1 FROM commands WHERE id = ?", path.stem):
+        answer = history.answer_to(instance.ledger, path.stem)
+        if answer is None:
             _answer(instance, path)
+        elif answer.status is None:
+            history.set_answer(instance.ledger, path.stem, Answer(_INTERRUPTED, 1))
         path.unlink(missing_ok=True)
-        instance.ledger.run("UPDATE commands SET status = 1 WHERE id = ? AND status IS NULL", path.stem)
     return bool(paths)
 
 
 def _answer(instance: Instance, path: Path) -> None:
-    ledger, who, text = instance.ledger, _owner(path), ""
+    ledger = instance.ledger
+    who = _owner(path)
+    text = ""
     with suppress(OSError, UnicodeError), path.open() as file:
         text = file.read(MAX_BYTES)
     # Noted first, because a rollback that a crash cut short must not be made twice.
-    ledger.run(
-        "INSERT INTO commands VALUES (?, ?, ?, ?, ?, NULL)",
-        path.stem,
-        instance.clock.now(),
-        who,
-        text,
-        _INTERRUPTED,
-    )
-    sql = "UPDATE commands SET reply = ?, status = ? WHERE id = ?"
+    history.add_command(ledger, path.stem, instance.clock.now(), who, text, _INTERRUPTED)
     try:
         with ledger.transaction():
             reply = apply(instance, TypeAdapter(Command).validate_json(text), who)
-            ledger.run(sql, reply, 0, path.stem)
+            history.set_answer(ledger, path.stem, Answer(reply, 0))
     except (OpsdError, ValidationError) as error:
         reply = str(error) if isinstance(error, OpsdError) else "this release does not know the command"
-        ledger.run(sql, reply, 2 if isinstance(error, UsageError) else 1, path.stem)
+        history.set_answer(ledger, path.stem, Answer(reply, 2 if isinstance(error, UsageError) else 1))
     log.info("command_answered", by=who, command=text, reply=reply)
 
 

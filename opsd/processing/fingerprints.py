@@ -1,26 +1,21 @@
 """Digests of how a scene or product is made. One made by another recipe is stale."""
 
-import hashlib
-import json
 from typing import Any
 
-from opsd.contract.spec import Spec
+from opsd.contract.pipeline import Pipeline
+from opsd.digests import fingerprint
 from opsd.registry.bundle import Traits
 from opsd.settings.base import PipelineSettings
 
 
-def fingerprint(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:24]
+def scene_recipe(pipeline: Pipeline[Any], settings: PipelineSettings) -> str:
+    return fingerprint(pipeline.prepare_version, _chosen(settings, pipeline.scene_settings))
 
 
-def scene_recipe(spec: Spec, settings: PipelineSettings) -> str:
-    return fingerprint(spec.prepare_version, _chosen(settings, spec.scene_settings))
-
-
-def product_recipe(spec: Spec, settings: PipelineSettings, of_scene: str | None = None) -> str:
+def product_recipe(pipeline: Pipeline[Any], settings: PipelineSettings, of_scene: str | None = None) -> str:
     """`of_scene` is the recipe of the scene that it is made from, if that is not the current one."""
-    own = spec.algorithm_version, _chosen(settings, spec.product_settings)
-    return fingerprint(of_scene or scene_recipe(spec, settings), *own)
+    own = pipeline.algorithm_version, _chosen(settings, pipeline.product_settings)
+    return fingerprint(of_scene or scene_recipe(pipeline, settings), *own)
 
 
 def no_model_advice(pipeline: str, traits: Traits) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from opsd.errors import UsageError
 from opsd.formats.sondes import Sounding
 from opsd.imagers.agri import disk_view
-from opsd.pipelines import Pipeline
+from opsd.pipelines import find_pipeline
 from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.pipelines.tropopause.training.references import stamps
@@ -81,7 +81,7 @@ def simulate(
 
 
 def _checked_satellite(pipeline: str, satellite: str | None) -> str:
-    if Pipeline(pipeline).name == "stations":
+    if find_pipeline(pipeline).name == "stations":
         raise UsageError(
             "stations are not simulated: their bundled model is trained on real data and serves real files; "
             "`opsd demo` runs it on a real station"

@@ -5,11 +5,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
-from opsd.contract.spec import HourlySpec
+from opsd.contract.pipeline import Pipeline
 from opsd.contract.training import Sample, Split, TrainingJob
 from opsd.errors import OpsdError
-from opsd.pipelines import Pipeline
+from opsd.pipelines import find_pipeline
 from opsd.registry.bundle import Bundle, Manifest, Runs, Traits, Validity, seal_bundle
 from opsd.times import HOUR
 from opsd.training.card import CARD, model_card
@@ -46,22 +47,22 @@ def train_bundle(
     Giving each sample's `traits` saves loading every scene to learn them. `months` narrows the validity.
     `data`, `rebuild` and `credit` go into the model card. Nothing in it depends on when or where it was made.
     """
-    modules = Pipeline(pipeline)
+    modules = find_pipeline(pipeline)
     if lack := shortfall(modules, samples, days=1):
         raise OpsdError(f"{lack}; widen the range or add what is lacking")
     if traits is None:
-        from opsd.processing.steps import traits_of
+        from opsd.processing.make import traits_of
 
         traits = [traits_of(sample.scene()) for sample in samples]
     validity = validity_of(modules, traits)
     if unearned := set(months) - set(validity.months):
         raise OpsdError(f"there are too few samples of month {min(unearned)} for a model to serve it")
     validity = validity.model_copy(update={"months": tuple(sorted(set(months))) or validity.months})
-    split = modules.train.split(samples)
+    split = modules.training().split(samples)
 
     _clear(out)
     job.work_dir.mkdir(parents=True, exist_ok=True)
-    fitted = modules.train.fit(split.train, split.validation, out, job)
+    fitted = modules.training().fit(split.train, split.validation, out, job)
     seen = [*split.train, *split.validation]
     manifest = Manifest(
         pipeline=pipeline,
@@ -77,22 +78,24 @@ def train_bundle(
         details=fitted.details,
     )
     # Scored through the loader that the daemon uses, so these are the numbers that would be published.
-    model = modules.infer.load_model(seal_bundle(out, manifest))
+    model = modules.serving().load_model(seal_bundle(out, manifest))
     tallies = tally_model(modules, model, split.test, job, "scoring held-out samples")
     manifest = manifest.model_copy(update={"scores": pooled(tallies)})
-    card = model_card(manifest, split, fitted.description, modules.evaluate.BASELINE, rebuild, credit)
+    card = model_card(manifest, split, fitted.description, modules.evaluation().BASELINE, rebuild, credit)
     (out / CARD).write_text(card, encoding="utf-8")
     return Trained(seal_bundle(out, manifest), split, tallies)
 
 
-def shortfall(pipeline: Pipeline, samples: Sequence[Sample], days: int = MIN_HELD_OUT_DAYS) -> str | None:
+def shortfall(
+    pipeline: Pipeline[Any], samples: Sequence[Sample], days: int = MIN_HELD_OUT_DAYS
+) -> str | None:
     """Why the samples are too few to train on and judge."""
-    is_hourly, needed = isinstance(pipeline.spec, HourlySpec), pipeline.train.MIN_SAMPLES
+    is_hourly, needed = pipeline.calendar.is_subdaily, pipeline.training().MIN_SAMPLES
     if len(samples) < needed:
         unit = "hours with both a scene and a reference" if is_hourly else "months"
         spread = f", with held-out hours on {days} days" if is_hourly and days > 1 else ""
         return f"training needs at least {needed} {unit}{spread}, and there are {len(samples)}"
-    split = pipeline.train.split(samples)
+    split = pipeline.training().split(samples)
     if not (split.train and split.validation and split.test):
         return (
             f"the {len(samples)} samples span too few days: they divide into {len(split.train)} "
@@ -104,10 +107,10 @@ def shortfall(pipeline: Pipeline, samples: Sequence[Sample], days: int = MIN_HEL
     return None
 
 
-def samples_needed(pipeline: Pipeline, samples: Sequence[Sample]) -> int:
+def samples_needed(pipeline: Pipeline[Any], samples: Sequence[Sample]) -> int:
     """How many samples there will be when there are enough, if one comes for every hour from now on."""
-    if not (samples and isinstance(pipeline.spec, HourlySpec) and shortfall(pipeline, samples)):
-        return pipeline.train.MIN_SAMPLES
+    if not (samples and pipeline.calendar.is_subdaily and shortfall(pipeline, samples)):
+        return pipeline.training().MIN_SAMPLES
     last = samples[-1]
     future = [*samples, *(replace(last, slot=last.slot + HOUR * hour) for hour in range(1, 24 * 62))]
     # References come a day at a time.
@@ -115,7 +118,7 @@ def samples_needed(pipeline: Pipeline, samples: Sequence[Sample]) -> int:
     return next((size for size in sizes if not shortfall(pipeline, future[:size])), len(future))
 
 
-def validity_of(pipeline: Pipeline, traits: Sequence[Traits]) -> Validity:
+def validity_of(pipeline: Pipeline[Any], traits: Sequence[Traits]) -> Validity:
     """What all the samples share. Only stations may be pooled, which gives a model for any station."""
     kinds = {name: {getattr(one, name) for one in traits} for name in Traits.model_fields if name != "month"}
     if len(kinds["simulated"]) > 1:
@@ -125,7 +128,7 @@ def validity_of(pipeline: Pipeline, traits: Sequence[Traits]) -> Validity:
             found = " and ".join(sorted(map(str, kinds[name])))
             raise OpsdError(f"one model serves one {name}, but the samples have {found}; narrow the range")
     counts = Counter(one.month for one in traits)
-    least = min(MIN_HOURS_OF_A_MONTH, max(counts.values())) if isinstance(pipeline.spec, HourlySpec) else 1
+    least = min(MIN_HOURS_OF_A_MONTH, max(counts.values())) if pipeline.calendar.is_subdaily else 1
     months = tuple(sorted(month for month, count in counts.items() if count >= least))
     return Validity(
         months=months, **{name: values.pop() for name, values in kinds.items() if len(values) == 1}

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opsd.contract.spec import HourlySpec
+from opsd.contract.pipeline import Pipeline
 from opsd.contract.training import Comparison, Sample, TrainingJob
 from opsd.learning.scores import scores
-from opsd.pipelines import Pipeline
 
 # An hour's values are one piece, as they share their weather. A station's month is cut into this many.
 PIECES_OF_A_MONTH = 16
@@ -40,12 +39,12 @@ def tally(comparisons: Mapping[str, Comparison], pieces: int = 1) -> ErrorSums:
 
 
 def tally_model(
-    pipeline: Pipeline, model: Any, samples: Sequence[Sample], job: TrainingJob, stage: str
+    pipeline: Pipeline[Any], model: Any, samples: Sequence[Sample], job: TrainingJob, stage: str
 ) -> list[ErrorSums]:
-    pieces = 1 if isinstance(pipeline.spec, HourlySpec) else PIECES_OF_A_MONTH
+    pieces = 1 if pipeline.calendar.is_subdaily else PIECES_OF_A_MONTH
     tallies = []
     for sample in samples:
-        tallies.append(tally(pipeline.evaluate.compare(sample, model, job.settings), pieces))
+        tallies.append(tally(pipeline.evaluation().compare(sample, model, job.settings), pieces))
         job.progress(stage, len(tallies), len(samples))
     return tallies
 

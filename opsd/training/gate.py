@@ -14,7 +14,7 @@ from scipy.special import ndtri, stdtrit
 
 from opsd.contract.training import Sample, TrainingJob
 from opsd.learning.scores import block_bootstrap
-from opsd.pipelines import Pipeline
+from opsd.pipelines import find_pipeline
 from opsd.registry.bundle import BadBundleError, Bundle
 from opsd.registry.verdict import Contest, Ratio, Verdict
 from opsd.training.error_sums import ErrorSums, Sums, tally_model
@@ -34,7 +34,7 @@ def judge(
     station: str = "",
 ) -> Verdict:
     """`tallies` are the candidate's errors on `samples`, which are in time order."""
-    pipeline = Pipeline(candidate.manifest.pipeline)
+    pipeline = find_pipeline(candidate.manifest.pipeline)
     fresh = [
         (sample, ours)
         for sample, ours in zip(samples, tallies, strict=True)
@@ -44,10 +44,10 @@ def judge(
     def against(
         name: str, pairs: list[tuple[Sample, ErrorSums]], theirs: list[ErrorSums] | None = None
     ) -> Contest:
-        days = None if station else len({sample.slot.date() for sample, _ in pairs})
+        days = len({sample.slot.date() for sample, _ in pairs}) if pipeline.calendar.is_subdaily else None
         return contest(name, [ours for _, ours in pairs], theirs, days)
 
-    baseline = against(f"the baseline ({pipeline.evaluate.BASELINE})", fresh)
+    baseline = against(f"the baseline ({pipeline.evaluation().BASELINE})", fresh)
     contests = []
     for rival in rivals:
         unseen = [pair for pair in fresh if not rival.manifest.has_seen(pair[0].slot, station)]
@@ -56,7 +56,7 @@ def judge(
         pairs = at_home if len(at_home) >= MIN_PIECES else unseen
         try:
             rival.verify()
-            model = pipeline.infer.load_model(rival)
+            model = pipeline.serving().load_model(rival)
         except BadBundleError:
             # It cannot serve, so there is nothing to beat.
             contests.append(Contest(rival=rival.id, samples=0))
@@ -76,9 +76,8 @@ def contest(
     names, squares = _paired_squares(ours, theirs)
     pieces = len(squares)
     if pieces < MIN_PIECES or days == 1:
-        cause = (
-            f"too little data is new to both it and {rival}: {len(ours)} samples{' of one day' * (days == 1)}"
-        )
+        span = " of one day" if days == 1 else ""
+        cause = f"too little data is new to both it and {rival}: {len(ours)} samples{span}"
         return Contest(rival=rival, samples=len(ours), objection=cause)
     # Blocks of one day would let a spell of luck pass several times too often.
     blocks = min(days, max(round(days**0.5), 3), pieces) if days else round(pieces**0.5)

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
+from opsd.contract.pipeline import Pipeline
 from opsd.contract.training import Sample
-from opsd.pipelines import Pipeline
 from opsd.registry.bundle import Bundle, Traits
 from opsd.settings.training import TrainingSettings
 from opsd.training.build import samples_needed, shortfall, validity_of
@@ -30,7 +31,7 @@ class Decision:
 
 
 def decide(
-    pipeline: Pipeline,
+    pipeline: Pipeline[Any],
     traits: Mapping[datetime, Traits],
     samples: Sequence[Sample],
     select: Callable[[Traits], Bundle | None],
@@ -39,7 +40,7 @@ def decide(
     now: datetime,
 ) -> Decision:
     """Only scenes like the newest count: those of a retired satellite earn nothing."""
-    needed = pipeline.train.MIN_SAMPLES
+    needed = pipeline.training().MIN_SAMPLES
     if not traits:
         return Decision("collecting", "no scenes yet", 0, needed)
     kind = kind_of(traits[max(traits)])

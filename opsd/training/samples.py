@@ -1,97 +1,120 @@
 """What a site holds to learn from. Taking stock imports no array library; matching references does."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from functools import cache, cached_property, partial
-from pathlib import Path
+from datetime import datetime
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from opsd.config import Config
 from opsd.contract.training import Sample
+from opsd.digests import fingerprint
 from opsd.errors import OpsdError
-from opsd.ledger import slots
+from opsd.ledger import scenes, slots
 from opsd.ledger.database import Ledger
-from opsd.pipelines import Pipeline
-from opsd.pipelines.stations.settings import StationSettings
+from opsd.ledger.scenes import SceneRecord
+from opsd.ledger.slots import State
+from opsd.pipelines import PIPELINES
 from opsd.processing.archive import Archive
-from opsd.registry.bundle import Traits
+from opsd.processing.needs import needed_by, trusted
+from opsd.registry.bundle import Bundle, Traits
+from opsd.series import Series, SlotId
+from opsd.settings.base import PipelineSettings
+from opsd.times import EARLIEST, LATEST, format_time
 from opsd.training.references import list_references, local_path
 
 if TYPE_CHECKING:
     from xarray import Dataset
 
-EARLIEST, LATEST = datetime(1800, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
-
 
 class Inventory:
-    """One pipeline's, or one station's, scenes, products and references at one moment."""
+    """One series' scenes, products and references at one moment."""
 
-    def __init__(self, config: Config, pipeline: str, station: str = "") -> None:
-        self.pipeline, self.station = Pipeline(pipeline), station
-        self.settings = config.settings(pipeline, station)
+    def __init__(self, config: Config, series: Series) -> None:
+        self.series = series
+        self.name = series.name.replace("/", "-")
+        self.station = series.station
+        self.settings = config.settings(*series)
+        self.pipeline = PIPELINES[series.pipeline]
         self.archive = Archive(config.store_location)
+        self._configured = config.series()
         self._downloads = config.state_dir / "downloads"
+        self._readable: dict[SlotId, SceneRecord] = {}
         with Ledger.for_reading(config.state_dir) as ledger:
-            self.scenes = slots.scenes(ledger, (pipeline, station))
-            known = slots.between(ledger, (pipeline, station), EARLIEST, LATEST)
-        self.products = {
-            slot: record.product
-            for slot, record in known.items()
-            if record.product and record.state is slots.State.PUBLISHED
-        }
-        # A withdrawn month is one that a person has found wrong.
-        self._withdrawn = {slot for slot, record in known.items() if record.state is slots.State.WITHDRAWN}
+            known = slots.between(ledger, series).values()
+            for one in {series, *(need.series for need in self.pipeline.needs(series, self._configured))}:
+                self._readable |= trusted(ledger, scenes.between(ledger, one))
+        self.scenes = {slot.slot: record for slot, record in self._readable.items() if slot.series == series}
+        self.products = {s.id.slot: s.product for s in known if s.product and s.state is State.PUBLISHED}
+        # A person has found these wrong.
+        self._withdrawn = {slot.id.slot for slot in known if slot.state is State.WITHDRAWN}
         self.references = list_references(self.settings.references, self._downloads, self.scenes)
 
-    @property
-    def name(self) -> str:
-        return "-".join(filter(None, (self.pipeline.name, self.station)))
+    def usable(self, bundles: Iterable[Bundle]) -> list[Bundle]:
+        return self.pipeline.usable(bundles, self.settings)
 
     def digest(self, start: datetime = EARLIEST, end: datetime = LATEST) -> str:
         """Changes whenever the scenes in a range, or the settings that they are read with, do."""
-        scenes = sorted((slot, record.digest) for slot, record in self.scenes.items() if start <= slot < end)
-        return digest_of(scenes, self.settings)
+        digests = sorted((slot, record.digest) for slot, record in self.scenes.items() if start <= slot < end)
+        return fingerprint(digests, self.settings)
 
     @cached_property
     def traits(self) -> dict[datetime, Traits]:
-        """Of each slot that has a scene and is in season, oldest first."""
-        if self.station:
-            found = {month: self._month_traits(month) for month in sorted({*self.scenes, *self.products})}
-            return {
-                month: traits for month, traits in found.items() if traits and month not in self._withdrawn
-            }
-        in_season = sorted(slot for slot in self.scenes if slot.month in self.settings.months)
-        return {slot: _parse_traits(self.scenes[slot].traits) for slot in in_season}
+        """Of each slot that has something to learn from and is in season, oldest first."""
+        # A table's rows may lie in the scene of a neighbouring slot.
+        times = {*self.scenes, *(self.products if self.pipeline.intake.grows else ())} - self._withdrawn
+        found = {slot: self._traits_of(slot) for slot in sorted(times) if self.settings.in_season(slot)}
+        return {slot: traits for slot, traits in found.items() if traits}
 
     @cached_property
     def samples(self) -> list[Sample]:
         """The slots of `traits` that have a reference."""
-        if self.station:
-            months = {
-                month: partial(_month_scene, self.archive, month, self.settings) for month in self.traits
-            }
-            return [Sample(month, load, load) for month, load in months.items()]
-        files: list[Path] = [local_path(*reference, self._downloads) for reference in self.references]
-        loaders = self.pipeline.references.match(files, self.traits, self.settings) if files else {}
+        if self.pipeline.references is None:
+            return [Sample(slot, self._scene(slot), self._scene(slot)) for slot in self.traits]
+        files = [local_path(*reference, self._downloads) for reference in self.references]
+        loaders = self.pipeline.references().match(files, self.traits, self.settings) if files else {}
         return [
-            Sample(
-                slot,
-                partial(self.archive.scene, self.pipeline.name, "", slot),
-                _Reference(loaders[slot], traits.simulated),
-            )
+            Sample(slot, self._scene(slot), _Reference(loaders[slot], traits.simulated))
             for slot, traits in self.traits.items()
             if slot in loaders
         ]
 
-    def _month_traits(self, month: datetime) -> Traits | None:
-        if month in self.products:
-            return _parse_traits(self.products[month].traits)
-        from opsd.processing.steps import traits_of
+    def _scene(self, time: datetime) -> "_Scene":
+        slot = self.series.at(time)
+        needed = needed_by(slot, self._configured) & self._readable.keys()
+        return _Scene(self.archive, slot, {one: self._readable[one] for one in needed}, self.settings)
 
-        scene = self.archive.month_scene(month, self.settings)
-        return None if scene is None else traits_of(scene, month)
+    def _traits_of(self, slot: datetime) -> Traits | None:
+        record = self.products.get(slot) if self.pipeline.intake.grows else self.scenes[slot]
+        if record:
+            return _parse_traits(record.traits)
+        from opsd.processing.make import traits_of
+
+        scene = self._scene(slot).compose()
+        return None if scene is None else traits_of(scene)
+
+
+@dataclass(frozen=True)
+class _Scene:
+    """Loads what a slot's model gets, by the path that serving takes."""
+
+    archive: Archive
+    slot: SlotId
+    records: dict[SlotId, SceneRecord]
+    settings: PipelineSettings
+
+    def compose(self) -> "Dataset | None":
+        from opsd.processing.make import compose
+
+        return compose(self.slot, self.archive.scenes(self.records), self.settings)
+
+    def __call__(self) -> "Dataset":
+        scene = self.compose()
+        if scene is None:
+            lack = f"{self.slot.series.name} no longer has values for {format_time(self.slot.slot)}"
+            raise OpsdError(f"{lack}; run `opsd reprocess {self.slot.pipeline}`")
+        return scene
 
 
 @dataclass(frozen=True)
@@ -102,7 +125,7 @@ class _Reference:
     def __call__(self) -> "Dataset":
         reference = self.load()
         if ("opsd_simulated" in reference.attrs) != self.simulated:
-            kinds = ("simulated scenes have real", "real scenes have simulated")[not self.simulated]
+            kinds = "simulated scenes have real" if self.simulated else "real scenes have simulated"
             raise OpsdError(
                 f"{kinds} references, and the two never mix; mend `references` in the configuration"
             )
@@ -115,18 +138,10 @@ def kind_of(traits: Traits) -> Traits:
 
 
 def digest_of(*values: Any) -> str:
+    """For `Attempt.recipe` alone, whose stored values are of this kind."""
     return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
 
 
 @cache
 def _parse_traits(text: str) -> Traits:
     return Traits.model_validate_json(text)
-
-
-def _month_scene(archive: Archive, month: datetime, settings: StationSettings) -> "Dataset":
-    scene = archive.month_scene(month, settings)
-    if scene is None:
-        raise OpsdError(
-            f"{settings.name} no longer has values for {month:%Y-%m}; run `opsd reprocess stations`"
-        )
-    return scene

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from opsd.registry.records import Record, read_record, write_record
+from opsd.series import Series
 from opsd.settings.base import Section
 
 State = Literal["serving", "collecting", "ready", "training", "waiting", "refused", "failed"]
@@ -56,7 +57,7 @@ class TrainingStatus(Section):
     skill_until: datetime | None = None
 
 
-class Standings(Record):
+class TrainingStatuses(Record):
     series: tuple[TrainingStatus, ...] = ()
 
 
@@ -64,10 +65,10 @@ def statuses_path(state_dir: Path) -> Path:
     return state_dir / "learning" / "status.json"
 
 
-def read_statuses(state_dir: Path) -> dict[tuple[str, str], TrainingStatus]:
-    record = read_record(Standings, statuses_path(state_dir)) or Standings()
-    return {(standing.pipeline, standing.station): standing for standing in record.series}
+def read_statuses(state_dir: Path) -> dict[Series, TrainingStatus]:
+    record = read_record(TrainingStatuses, statuses_path(state_dir)) or TrainingStatuses()
+    return {Series(status.pipeline, status.station): status for status in record.series}
 
 
-def write_statuses(state_dir: Path, standings: dict[tuple[str, str], TrainingStatus]) -> None:
-    write_record(Standings(series=tuple(standings.values())), statuses_path(state_dir))
+def write_statuses(state_dir: Path, statuss: dict[Series, TrainingStatus]) -> None:
+    write_record(TrainingStatuses(series=tuple(statuss.values())), statuses_path(state_dir))

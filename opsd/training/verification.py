@@ -12,7 +12,6 @@ from opsd.pipelines import load_verified
 from opsd.registry.records import Record, read_record, write_record
 from opsd.registry.registry import Registry
 from opsd.settings.base import Section
-from opsd.times import floor_month
 from opsd.training.error_sums import pooled, tally
 from opsd.training.samples import Inventory
 from opsd.training.status import Skill
@@ -57,14 +56,14 @@ def verify(
     ]
     if scorable:
         start = scorable[-1][0].slot - timedelta(days=days)
-        start = floor_month(start) if inventory.station else start + timedelta.resolution
+        start = inventory.pipeline.calendar.first(start + timedelta.resolution)
         scorable = [(sample, record) for sample, record in scorable if sample.slot >= start]
     known = (read_record(Window, path) or Window()).slots
     model_of = cache(lambda model: load_verified(bundles[model]))
 
     def still_holds(scored: Scored, record: ProductRecord) -> bool:
         # A station's month is revised every hour, and scoring it costs more than making it.
-        is_recent = bool(inventory.station) and (scored.model, scored.day) == (record.model, today)
+        is_recent = inventory.pipeline.intake.grows and (scored.model, scored.day) == (record.model, today)
         return is_recent or scored.sha256 == record.sha256
 
     kept = {s.slot: known[s.slot] for s, r in scorable if s.slot in known and still_holds(known[s.slot], r)}
@@ -72,7 +71,7 @@ def verify(
         for sample, record in scorable:
             if sample.slot not in kept:
                 product = inventory.archive.product(inventory.pipeline.name, inventory.station, sample.slot)
-                compare = inventory.pipeline.evaluate.compare
+                compare = inventory.pipeline.evaluation().compare
                 rows = tally(compare(sample, model_of(record.model), inventory.settings, product))
                 sums = {name: tuple(row[0].tolist()) for name, row in rows.items()}
                 kept[sample.slot] = Scored(sha256=record.sha256, model=record.model, day=today, sums=sums)

@@ -10,9 +10,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from opsd.contract.pipeline import Pipeline
 from opsd.contract.training import Sample, Split, TrainingJob, parse_options
+from opsd.digests import fingerprint
 from opsd.errors import OpsdError
-from opsd.pipelines import Pipeline, load_verified
+from opsd.pipelines import load_verified
 from opsd.registry.bundle import Bundle, choose_model
 from opsd.registry.records import shared_folder, write_record
 from opsd.registry.registry import Registry
@@ -22,7 +24,7 @@ from opsd.training.build import train_bundle
 from opsd.training.error_sums import tally_model
 from opsd.training.gate import judge
 from opsd.training.report import Evaluation
-from opsd.training.samples import Inventory, digest_of
+from opsd.training.samples import Inventory
 
 # A model that comes from elsewhere is judged on the newest samples: a quarter of a year of hours.
 MAX_JUDGED_SAMPLES = 2160
@@ -47,8 +49,8 @@ def locked_work_dir(state_dir: Path, name: str, owner: str) -> Iterator[Path]:
         os.close(descriptor)
 
 
-def check_options(pipeline: Pipeline, options: Mapping[str, Any]) -> None:
-    parse_options(pipeline.train.Options, options)
+def check_options(pipeline: Pipeline[Any], options: Mapping[str, Any]) -> None:
+    parse_options(pipeline.training().Options, options)
 
 
 def train_candidate(
@@ -59,10 +61,10 @@ def train_candidate(
     now: datetime,
     months: Collection[int] = (),
 ) -> Evaluation:
-    """Train, judge, report and register. `job.work_dir` is a `workplace`; a killed run resumes from it."""
+    """Train, judge, report and register. A killed run resumes from `job.work_dir`, a `locked_work_dir`."""
     pipeline, slots = inventory.pipeline, [sample.slot for sample in samples]
     scenes = inventory.digest(slots[0], slots[-1] + HOUR)
-    work = job.work_dir / digest_of(slots, scenes, job.seed, sorted(job.options.items()))
+    work = job.work_dir / fingerprint(slots, scenes, job.seed, sorted(job.options.items()))
     for abandoned in set(job.work_dir.iterdir()) - {work}:
         shutil.rmtree(abandoned)
     job = replace(job, work_dir=work)
@@ -73,7 +75,7 @@ def train_candidate(
         job,
         traits=[inventory.traits[slot] for slot in slots],
         months=months,
-        data=f"{len(slots)} {'months of ' + inventory.station if inventory.station else 'hours'} "
+        data=f"{len(slots)} {pipeline.calendar.unit}s of {inventory.station or pipeline.name} "
         f"from the site's archive, with the digest {scenes}.",
     )
     bundle, test = registry.add(trained.bundle.path), trained.split.test
@@ -81,7 +83,7 @@ def train_candidate(
     verdict = judge(bundle, registry.rivals(bundle), test, trained.tallies, job, now, inventory.station)
     try:
         # With nothing to fit them on, the paper's rival models are left to `opsd evaluate`.
-        report = pipeline.evaluate.evaluate(Split((), (), test), load_verified(bundle), job)
+        report = pipeline.evaluation().evaluate(Split((), (), test), load_verified(bundle), job)
         evaluation = Evaluation(bundle, inventory.station, test, report, verdict)
         page = registry.report_path(bundle.id)
         shared_folder(page.parent)
@@ -111,10 +113,10 @@ def judge_bundle(
 def default_model(inventory: Inventory, registry: Registry, samples: Sequence[Sample]) -> Bundle:
     """The model that serves the newest of the samples that has one; else one that waits; else the newest."""
     name = inventory.pipeline.name
-    candidates = [bundle for bundle in reversed(registry.bundles()) if bundle.manifest.pipeline == name]
+    candidates = inventory.usable(reversed(registry.bundles()))
     kinds = dict.fromkeys(inventory.traits[sample.slot] for sample in reversed(samples))
     waiting = [bundle for bundle in registry.candidates().values() if bundle in candidates]
-    for bundles in (registry.active(name), waiting, candidates):
+    for bundles in (inventory.usable(registry.active(name)), waiting, candidates):
         for traits in kinds:
             if found := choose_model(bundles, traits):
                 return found
@@ -125,7 +127,7 @@ def evaluate_bundle(
     inventory: Inventory, bundle: Bundle, job: TrainingJob, chosen: Sequence[Sample] | None = None
 ) -> Evaluation:
     """Score a model on what it has not seen, among the `chosen` samples or else the whole archive."""
-    manifest, station, split = bundle.manifest, inventory.station, inventory.pipeline.train.split
+    manifest, station, split = bundle.manifest, inventory.station, inventory.pipeline.training().split
     valid = _valid_samples(inventory, bundle)
     seen = [sample for sample in valid if manifest.has_seen(sample.slot, station)]
     wanted = {sample.slot for sample in (valid if chosen is None else chosen)} - {s.slot for s in seen}
@@ -141,12 +143,12 @@ def evaluate_bundle(
             [s for s in seen if s.slot not in validated], [s for s in seen if s.slot in validated], test
         )
     elif chosen is None:
-        parts = split(valid) if len(valid) >= inventory.pipeline.train.MIN_SAMPLES else Split((), (), ())
+        parts = split(valid) if len(valid) >= inventory.pipeline.training().MIN_SAMPLES else Split((), (), ())
         parts = parts if parts.test else Split((), (), test)
     else:
         rest = split([sample for sample in valid if sample.slot not in wanted])
         parts = Split(rest.train, sorted([*rest.validation, *rest.test], key=lambda s: s.slot), test)
-    report = inventory.pipeline.evaluate.evaluate(parts, load_verified(bundle), job)
+    report = inventory.pipeline.evaluation().evaluate(parts, load_verified(bundle), job)
     return Evaluation(bundle, station, parts.test, report)
 
 

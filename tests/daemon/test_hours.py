@@ -10,7 +10,8 @@ import pytest
 
 from opsd.errors import BadProductError
 from opsd.formats.netcdf import from_bytes
-from opsd.processing import steps
+from opsd.processing import granules as scene_steps
+from opsd.processing import make
 from opsd.storage.store import open_store
 from opsd.times import HOUR
 from tests.daemon.rig import NOON, PROFILES, TROPOPAUSE, granules
@@ -216,6 +217,7 @@ def test_a_lost_source_is_reported_and_the_others_go_on(rig):
 
 def fail(monkeypatch, step, errors):
     """Make a step raise these errors, one at each call, before it works again."""
+    steps = scene_steps if step == "make_scene" else make
     works, errors = getattr(steps, step), list(errors)
 
     def failing(*arguments):

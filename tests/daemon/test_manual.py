@@ -72,7 +72,8 @@ def test_configurations_load(page, tmp_path):
         names = set(re.findall(r"^\[+stations\.([\w-]+)\.", text, re.MULTILINE))
         head = "".join(f"[stations.{name}]\n{place}" for name in names if f"[stations.{name}]" not in text)
         (tmp_path / "opsd.toml").write_text(head + text)
-        assert load_config(tmp_path / "opsd.toml").model_fields_set
+        loaded = load_config(tmp_path / "opsd.toml")
+        assert loaded.model_fields_set or loaded.series()
 
 
 def test_every_setting_is_described():

@@ -5,15 +5,19 @@ from datetime import timedelta
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opsd.daemon.loop.planner import Run, Wait, decide
+from opsd.daemon.loop.planner import Run, decide
+from opsd.daemon.loop.transitions import Change, Event
 from opsd.ledger.inputs import Input, InputState
-from opsd.ledger.slots import SceneRecord, Slot, SlotId, State
-from opsd.pipelines import Pipeline
+from opsd.ledger.scenes import SceneRecord
+from opsd.ledger.slots import Slot, State
+from opsd.pipelines.profiles.pipeline import input_sets
 from opsd.pipelines.profiles.settings import ProfileSettings
+from opsd.series import SlotId
 from opsd.storage.sources import Entry
 from tests.daemon.rig import NOON
 
-SPEC, SETTINGS = Pipeline("profiles").spec, ProfileSettings()
+SETTINGS = ProfileSettings()
+KINDS = input_sets(SETTINGS)[0].kinds
 SLOT = Slot(SlotId("profiles", "", NOON), State.WAITING)
 DEADLINE = NOON + timedelta(minutes=40)
 SCENE = SceneRecord(sha256="", recipe="", digest="", kinds="tqprof")
@@ -27,28 +31,28 @@ def file(kind, state=InputState.NEW, retry=None):
 
 
 files = st.lists(
-    st.builds(file, st.sampled_from(["tqprof", *SPEC.kinds]), st.sampled_from(InputState), st.none() | times)
+    st.builds(file, st.sampled_from(["tqprof", *KINDS]), st.sampled_from(InputState), st.none() | times)
 )
 
 
 @settings(max_examples=300)
 @given(files, st.none() | st.just(SCENE), times)
 def test_a_slot_runs_waits_for_a_later_time_or_is_settled(inputs, scene, now):
-    decision = decide(SPEC, SETTINGS, SLOT, inputs, scene, now)
-    assert type(decide(SPEC, SETTINGS, SLOT, inputs[::-1], scene, now)) is type(decision)
+    decision = decide(SETTINGS, SLOT, inputs, scene, now)
+    assert type(decide(SETTINGS, SLOT, inputs[::-1], scene, now)) is type(decision)
     if isinstance(decision, Run):
         assert not [item for item in decision.inputs if item.state in (InputState.REFUSED, InputState.GONE)]
         assert scene or any("tqprof" in item.entry.name for item in decision.inputs)
         assert not scene or any(item.state is InputState.NEW for item in decision.inputs)
     else:
-        assert decision.until is None or decision.until > now
-        assert (decision.state is None) == bool(scene)
-        assert decision.state is not State.WAITING or decision.until
-        assert decision.state is not State.MISSING or now >= DEADLINE
+        assert decision.time is None or decision.time > now
+        assert (decision.event is Event.SETTLED) == bool(scene)
+        assert decision.event is not Event.WAITING or decision.time
+        assert decision.event is not Event.MISSING or now >= DEADLINE
 
 
-@given(st.sets(st.sampled_from(SPEC.kinds)) | st.just(set(SPEC.kinds)), times)
+@given(st.sets(st.sampled_from(KINDS)) | st.just(set(KINDS)), times)
 def test_before_the_deadline_all_inputs_are_needed_and_then_the_required_ones(kinds, now):
-    decision = decide(SPEC, SETTINGS, SLOT, [file(kind) for kind in kinds], None, now)
+    decision = decide(SETTINGS, SLOT, [file(kind) for kind in kinds], None, now)
     is_ready = len(kinds) == 12 or (now >= DEADLINE and "tqprof" in kinds)
-    assert isinstance(decision, Run if is_ready else Wait)
+    assert isinstance(decision, Run if is_ready else Change)

@@ -9,6 +9,7 @@ from pathlib import Path
 from opsd.config import load_config
 from opsd.daemon.instance import Clock
 from opsd.daemon.service import serve
+from opsd.ledger import facts
 from opsd.ledger.database import Ledger
 
 
@@ -37,8 +38,9 @@ def main(path):
 
     def note_idle():
         with Ledger.for_reading(state_dir) as ledger:
-            polled = ledger.fact("polled") or 0
-        os.utime(path.with_name("idle"), (polled, polled))
+            polled = facts.POLLED.get(ledger)
+        if polled:
+            os.utime(path.with_name("idle"), (polled.timestamp(),) * 2)
 
     serve(path, FileClock(path.with_name("clock")), note_idle)
 

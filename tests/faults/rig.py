@@ -10,7 +10,7 @@ import psutil
 from opsd.formats.netcdf import from_bytes, values_digest
 from opsd.ledger import outbox, slots
 from opsd.ledger.database import Ledger
-from opsd.ledger.slots import SlotId
+from opsd.series import SlotId
 from tests.daemon.rig import TROPOPAUSE, Rig
 from tests.servers import wait_until
 

@@ -8,7 +8,7 @@ import pytest
 
 from opsd.errors import BadInputError
 from opsd.imagers.agri import CHANNELS
-from opsd.pipelines import Pipeline
+from opsd.pipelines import find_pipeline
 from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.science.grids import profile_grid
@@ -65,9 +65,9 @@ def write(kind, folder, **options):
 
 def read(path, settings=None):
     is_agri = "AGRI" in path.name.upper()
-    pipeline = Pipeline("tropopause" if is_agri else "profiles")
+    pipeline = find_pipeline("tropopause" if is_agri else "profiles")
     settings = settings or (TropopauseSettings() if is_agri else BOX)
-    return pipeline.prepare.read_input(path, pipeline.spec.identify(path.name, settings), settings)
+    return pipeline.intake.reader().read_input(path, pipeline.intake.identify(path.name, settings), settings)
 
 
 def assert_refused(path, reason, words="", settings=None):

@@ -8,7 +8,8 @@ from opsd.errors import OpsdError
 from opsd.ledger import database, slots
 from opsd.ledger.database import Ledger
 from opsd.ledger.lock import daemon_is_running, daemon_lock, writer_lock
-from opsd.ledger.slots import SlotId, State
+from opsd.ledger.slots import Slot, State
+from opsd.series import SlotId
 
 SLOT = SlotId("tropopause", "", datetime(2025, 1, 15, tzinfo=UTC))
 
@@ -16,7 +17,7 @@ SLOT = SlotId("tropopause", "", datetime(2025, 1, 15, tzinfo=UTC))
 @pytest.fixture
 def state(tmp_path):
     with Ledger.for_writing(tmp_path) as ledger:
-        slots.update(ledger, SLOT, state=State.FAILED)
+        slots.save(ledger, Slot(SLOT, State.FAILED))
     return tmp_path
 
 
@@ -54,12 +55,12 @@ def test_a_damaged_ledger_names_the_remedy(state):
 
 def test_a_reader_cannot_write(state):
     with Ledger.for_reading(state) as ledger, pytest.raises(sqlite3.OperationalError):
-        slots.update(ledger, SLOT, state=State.HELD)
+        slots.save(ledger, Slot(SLOT, State.HELD))
 
 
 def test_tallies_follow_every_change(state):
     with Ledger.for_writing(state) as ledger:
-        slots.update(ledger, SLOT, state=State.HELD)
+        slots.save(ledger, Slot(SLOT, State.HELD))
         assert {name: n for name, n in slots.tallies(ledger, "tropopause").items() if n} == {"held": 1}
         ledger.run("DELETE FROM slots")
         assert not any(slots.tallies(ledger, "tropopause").values())

@@ -9,6 +9,7 @@ from playwright.sync_api import sync_playwright
 from opsd.config import load_config
 from opsd.daemon.instance import Instance
 from opsd.daemon.loop.engine import Engine
+from opsd.ledger import facts
 from opsd.ledger.lock import daemon_lock
 from opsd.monitoring.http import listening
 from opsd.times import HOUR
@@ -41,7 +42,7 @@ def visit(rig, browser):
             browser.new_page() as page,
         ):
             if draw:
-                wait_until(lambda: engine.turn() or site.ledger.fact("picture/tropopause"))
+                wait_until(lambda: engine.turn() or facts.PICTURE.get(site.ledger, "tropopause"))
             asked, complaints = [], []
             page.on("request", lambda request: asked.append(request.url))
             page.on("console", lambda message: complaints.append(message.text))

@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 
 from opsd.cli.main import app
 from opsd.errors import UsageError
-from opsd.pipelines import Pipeline
+from opsd.pipelines import find_pipeline
 from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.processing.batch import prepare_files
-from opsd.processing.steps import traits_of
+from opsd.processing.make import traits_of
 from opsd.simulate.files import simulate
 from opsd.simulate.scenes import samples
 from opsd.times import HOUR
@@ -45,13 +45,13 @@ def run(*arguments):
     ],
 )
 def test_files_give_the_direct_sample(tmp_path, name, settings, satellite):
-    pipeline = Pipeline(name)
+    pipeline = find_pipeline(name)
     written = simulate(name, SLOT, SLOT + HOUR, tmp_path, 7, settings, satellite=satellite)
     assert sorted(written) == sorted(tmp_path.glob("*/*"))
     (direct,) = pickle.loads(pickle.dumps(samples(name, [SLOT], 7, settings, satellite)))
     with capture_logs() as logs:
         ((slot, scene),) = prepare_files(pipeline, list(tmp_path.glob("granules/*")), settings)
-        reference = pipeline.references.match(written, [SLOT], settings)[slot]()
+        reference = pipeline.references().match(written, [SLOT], settings)[slot]()
     assert not [log for log in logs if log["log_level"] == "warning"]
     assert traits_of(scene) == traits_of(direct.scene())
     assert traits_of(scene).simulated

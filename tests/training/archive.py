@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from opsd.pipelines import Pipeline
+from opsd.pipelines import find_pipeline
 from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.processing.batch import prepare_files
 from opsd.science.grids import TROPOPAUSE_GRID
@@ -50,7 +50,7 @@ def granules():
 @cache
 def labels():
     """In hPa, by hour."""
-    scenes = prepare_files(Pipeline("tropopause"), list(granules().iterdir()), TropopauseSettings())
+    scenes = prepare_files(find_pipeline("tropopause"), list(granules().iterdir()), TropopauseSettings())
     return {hour: 200 + 5 * (scene["brightness_temperature"].values[0] - 235) for hour, scene in scenes}
 
 

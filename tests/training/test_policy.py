@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from opsd.contract.training import Sample
-from opsd.pipelines import Pipeline
+from opsd.pipelines import find_pipeline
 from opsd.registry.bundle import Bundle, Manifest, Traits, Validity
 from opsd.settings.training import TrainingSettings
 from opsd.times import HOUR
@@ -20,7 +20,7 @@ def decision(days, last=None, model=None, now=NOW, satellite=lambda slot: "FY-4B
     slots = [START + hour * HOUR for hour in range(24 * days)]
     traits = {slot: Traits(month=slot.month, satellite=satellite(slot)) for slot in slots}
     return decide(
-        Pipeline("tropopause"),
+        find_pipeline("tropopause"),
         traits,
         [Sample(slot, None, None) for slot in slots],
         lambda one: model if model and model.manifest.validity.covers(one) else None,

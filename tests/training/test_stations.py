@@ -5,6 +5,7 @@ import pytest
 
 from opsd.config import load_config
 from opsd.daemon.training.process import Learner
+from opsd.series import Series
 from opsd.times import HOUR
 from opsd.training import verification
 from tests.daemon.rig import STATION, Rig
@@ -19,7 +20,7 @@ ROWS += np.random.default_rng(0).normal(0, 0.05, ROWS.shape)
 
 def learn(site: Rig):
     """One pass of the daemon's learner, and the station's standing after it."""
-    Learner(load_config(site.path), [("stations", "A")], site.now).run()
+    Learner(load_config(site.path), [Series("stations", "A")], site.now).run()
     (standing,) = site.json("status")["pipelines"]["stations"]["learning"]
     assert standing["error"] is None
     return standing

@@ -1,31 +1,26 @@
 """Writing a job's outcome into the ledger, with the intent to publish what it made."""
 
-import time
 from collections.abc import Sequence
-from datetime import timedelta
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import structlog
 
 from opsd.daemon.instance import Instance
+from opsd.daemon.loop.file_results import MAX_ATTEMPTS, RETRY, give_up_on_files, record_files
+from opsd.daemon.loop.transitions import Change, Event
 from opsd.daemon.publish.receipts import HELD, take_back
-from opsd.daemon.worker.messages import Job, Outcome, Result, Task, Verdict
-from opsd.errors import Refusal
-from opsd.ledger import counters, inputs, outbox, requests, slots
-from opsd.ledger.inputs import Input, InputState
+from opsd.daemon.worker.messages import Job, Outcome, Result, Task
+from opsd.ledger import counters, facts, history, outbox, requests, scenes, slots
 from opsd.ledger.outbox import Kind, OutboxEntry
-from opsd.ledger.slots import AT_ONCE, WHERE_SLOT, Slot, SlotId, State
-from opsd.pipelines import Pipeline
-from opsd.processing.fingerprints import scene_recipe
-from opsd.storage import keys
+from opsd.ledger.requests import Request
+from opsd.ledger.slots import ProductRecord, Slot
+from opsd.processing import keys
 from opsd.storage.atomic import write_atomically
 
 log = structlog.get_logger()
-MAX_ATTEMPTS = 3
-RETRY = timedelta(seconds=10)
-FAILED_RUN = "its run failed; `opsd reprocess --from-raw` reads it again"
-# A file that is still arriving can look like any of these.
-_UNFINISHED = {Refusal.EMPTY, Refusal.DAMAGED, Refusal.FOREIGN, Refusal.COVERAGE, Refusal.IMPLAUSIBLE}
+# The order in the outbox.
+LIVE, CATCH_UP, REQUESTED = range(3)
 
 
 class Finished(NamedTuple):
@@ -34,40 +29,156 @@ class Finished(NamedTuple):
     seconds: float
 
 
-def record(instance: Instance, runs: Sequence[Finished]) -> None:
-    """All of the runs or none, in one transaction."""
+def record(instance: Instance, runs: Sequence[Finished]) -> list[str]:
+    """All of the runs or none, in one transaction. Gives the word for what came of each."""
     instance.blobs.mkdir(exist_ok=True)
     for _, outcome, _ in runs:
         for scene, data in outcome.scenes.values():
             write_atomically(instance.blobs / scene.sha256, data)
         # Not synced: its digest is checked before it is sent, and a lost one is made again from its scene.
         if outcome.product:
-            (instance.blobs / outcome.product[0].sha256).write_bytes(outcome.product[1])
+            product, data = outcome.product
+            (instance.blobs / product.sha256).write_bytes(data)
     with instance.ledger.transaction():
         results = [_write_down(instance, *run) for run in runs]
     for run, result in zip(runs, results, strict=True):
         _log(*run, result)
+    return results
 
 
 def _write_down(instance: Instance, job: Job, outcome: Outcome, seconds: float) -> str:
-    ledger, pipeline = instance.ledger, job.slot.pipeline
-    _judge_inputs(instance, job, outcome)
+    ledger = instance.ledger
+    record_files(instance, job, outcome)
     for slot, (scene, _) in outcome.scenes.items():
-        slot_id = SlotId(*job.slot.series, slot)
-        slots.set_scene(ledger, slot_id, scene)
-        key = keys.scene_key(*slot_id)
+        scenes.save(ledger, slot, scene)
+        key = keys.scene_key(*slot)
         outbox.add(
             ledger,
-            OutboxEntry(Kind.SCENE, slot_id, key, scene.metadata(), _priority(instance, job), job.request),
+            OutboxEntry(Kind.SCENE, slot, key, scene.metadata(), _priority(job, instance), job.request),
         )
-    result = (_after_ingest if job.task is Task.INGEST else _after_slot)(instance, job, outcome)
-    sql = "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
-    ledger.run(sql, *job.slot, instance.clock.now(), seconds, result, outcome.note, job.request)
-    counters.count(ledger, "runs", pipeline, outcome.result)
+        instance.wake_readers(slot)
+    result = (
+        _after_ingest(instance, job, outcome)
+        if job.task is Task.INGEST
+        else _after_make(instance, job, outcome)
+    )
+    history.add_run(
+        ledger, job.slot, history.Run(instance.clock.now(), seconds, result, outcome.note, job.request)
+    )
+    counters.count(ledger, "runs", job.slot.pipeline, outcome.result)
     counters.count(ledger, "worker_restarts", amount=outcome.worker_lost)
     for stage, spent in outcome.stage_seconds.items():
-        counters.observe(ledger, "stage_duration", spent, pipeline, stage)
+        counters.observe(ledger, "stage_duration", spent, job.slot.pipeline, stage)
     return result
+
+
+def _after_ingest(instance: Instance, job: Job, outcome: Outcome) -> str:
+    series = job.slot.series
+    for time in outcome.slots:
+        instance.advance(series.at(time), Change(Event.WOKEN, rerun=True))
+    if outcome.observed:
+        # A stamp from the future would hide a silent logger for years.
+        observed = min(outcome.observed, instance.clock.now())
+        before = facts.OBSERVED.get(instance.ledger, series.name)
+        facts.OBSERVED.set(instance.ledger, max(observed, before or observed), series.name)
+    return str(outcome.result)
+
+
+def _after_make(instance: Instance, job: Job, outcome: Outcome) -> str:
+    """Move the slot on, and give the word for what happened."""
+    ledger = instance.ledger
+    slot = slots.get(ledger, job.slot)
+    request = requests.get(ledger, job.request) if job.request else None
+    change = replace(_change(instance, job, outcome, slot, request), request=job.request)
+    instance.advance(slot.id, change)
+    if change.event in (Event.POSTPONED, Event.CRASHED, Event.WOKEN):
+        return str(outcome.result)
+
+    if change.event is Event.FAILED:
+        give_up_on_files(instance, job, outcome)
+    stays_withdrawn = slot.stays_withdrawn(job.request)
+    if change.event is Event.MADE and change.product and not stays_withdrawn:
+        _owe_product(instance, job, change.product)
+    if change.event is Event.EMPTY and slot.product:
+        take_back(instance, [slot], change.reason, "opsd")
+    _look_again(instance, job, outcome, change.event)
+    if change.event is Event.EMPTY and not slot.issued and not stays_withdrawn:
+        # Only the margin of a neighbour reached this slot.
+        slots.remove(ledger, slot.id)
+
+    word = str(Event.WITHDRAWN if stays_withdrawn else change.event)
+    if request and request.state == "running":
+        counted = "no_input" if change.event is Event.INCOMPLETE else word
+        requests.settle(ledger, request.id, slot.id, counted, outcome.note)
+    return word
+
+
+def _change(instance: Instance, job: Job, outcome: Outcome, slot: Slot, request: Request | None) -> Change:
+    """What a worker's result means, now that the pipeline may be paused or the request cancelled."""
+    is_cancelled = request is not None and request.state != "running"
+    if outcome.product:
+        product = outcome.product[0]
+        if is_cancelled and not outcome.scenes:
+            return Change(Event.CANCELLED)
+        if instance.is_paused(slot.id.pipeline):
+            return Change(Event.HELD, HELD)
+        return Change(Event.MADE, "; ".join(filter(None, [product.degraded, outcome.note])), product=product)
+    match outcome.result:
+        case Result.POSTPONED:
+            return Change(Event.POSTPONED, time=instance.clock.now() + RETRY)
+        case Result.CRASHED:
+            return _after_crash(instance, job, outcome, slot)
+        case Result.ARCHIVED if request and request.command.scenes_only:
+            return Change(Event.ARCHIVED, "its scene was made for training")
+        case Result.ARCHIVED:
+            return Change(Event.HELD, HELD)
+        case Result.UNCHANGED if slot.product and (job.rerun or outcome.scenes):
+            return Change(Event.UNCHANGED, slot.product.degraded, product=slot.product)
+    return Change(Event(outcome.result), outcome.note)
+
+
+def _after_crash(instance: Instance, job: Job, outcome: Outcome, slot: Slot) -> Change:
+    if job.request:
+        attempts = requests.count_attempt(instance.ledger, job.request, slot.id) or MAX_ATTEMPTS
+    elif outcome.suspect:
+        # It counts against the file that was open, not against the slot.
+        return Change(Event.WOKEN)
+    else:
+        attempts = slot.attempts + 1
+    if attempts >= MAX_ATTEMPTS:
+        return Change(Event.FAILED, outcome.note)
+    return Change(Event.CRASHED, rerun=bool(outcome.scenes))
+
+
+def _look_again(instance: Instance, job: Job, outcome: Outcome, event: Event) -> None:
+    """Wake the slot for whatever came or changed while its job ran."""
+    if job.slot.series not in instance.config.series():
+        return
+    read = job.scenes | {slot: scene for slot, (scene, _) in outcome.scenes.items()}
+    has_new_scenes = instance.scenes_for(job.slot) != read
+    is_resumed = event is Event.HELD and not instance.is_paused(job.slot.pipeline)
+    has_new_model = (
+        event is Event.NO_MODEL and not job.request and tuple(instance.models(job.slot.series)) != job.models
+    )
+    is_withdrawn = slots.get(instance.ledger, job.slot).stays_withdrawn(None)
+    rerun = (has_new_scenes or is_resumed or has_new_model) and not is_withdrawn
+    # A slot's own files may have come meanwhile, or may not have been ready.
+    if rerun or not (job.request or job.pipeline.intake.grows):
+        instance.advance(job.slot, Change(Event.WOKEN, rerun=rerun))
+
+
+def _owe_product(instance: Instance, job: Job, product: ProductRecord) -> None:
+    priority = _priority(job, instance)
+    ready = max((item.seen for item in job.inputs), default=None) if priority == LIVE else None
+    key = keys.product_key(*job.slot)
+    entry = OutboxEntry(Kind.PRODUCT, job.slot, key, product.metadata(), priority, job.request, ready)
+    outbox.add(instance.ledger, entry)
+
+
+def _priority(job: Job, instance: Instance) -> int:
+    if job.request:
+        return REQUESTED
+    return LIVE if job.slot.slot >= instance.live_since() else CATCH_UP
 
 
 def _log(job: Job, outcome: Outcome, seconds: float, result: str) -> None:
@@ -82,206 +193,9 @@ def _log(job: Job, outcome: Outcome, seconds: float, result: str) -> None:
         result=result,
         note=outcome.note,
         request=job.request,
-        files=len(outcome.verdicts),
+        files=len(outcome.files),
         seconds=round(seconds, 3),
         **(product.model_dump(include={"revision", "model", "coverage", "degraded"}) if product else {}),
         **{f"{stage}_seconds": round(spent, 3) for stage, spent in outcome.stage_seconds.items()},
         exception=outcome.traceback,
     )
-
-
-def _judge_inputs(instance: Instance, job: Job, outcome: Outcome) -> None:
-    for sent in job.inputs:
-        item = inputs.get(instance.ledger, job.slot.series, sent.entry.url)
-        verdict = outcome.verdicts.get(sent.entry.url)
-        if item is None:
-            continue
-        changes: dict[str, Any] = {}
-        if verdict and verdict.cursor is not None:
-            recipe = scene_recipe(Pipeline(job.slot.pipeline).spec, job.settings)
-            changes = {"cursor": verdict.cursor, "recipe": recipe}
-        # A file that has changed since is new, whatever became of its earlier self.
-        if item.entry.stamp == sent.entry.stamp:
-            if sent.entry.url == outcome.suspect:
-                changes["crashes"] = item.crashes + 1
-                if changes["crashes"] >= MAX_ATTEMPTS:
-                    verdict = Verdict(
-                        InputState.REFUSED, f"{outcome.note} each time it was read", Refusal.CRASHED
-                    )
-            changes |= _fate(instance, job, item, verdict) if verdict else {}
-        if changes:
-            inputs.update(instance.ledger, job.slot.series, item.entry.url, **changes)
-
-
-def _fate(instance: Instance, job: Job, item: Input, verdict: Verdict) -> dict[str, Any]:
-    now, settle = instance.clock.now(), timedelta(seconds=instance.config.settle_seconds)
-    about = {
-        "pipeline": job.slot.pipeline,
-        "station": job.slot.station,
-        "file": item.entry.url,
-        "cause": verdict.note,
-    }
-    is_young = now - item.seen < settle and time.time() - item.entry.modified < settle.total_seconds()
-    # An object appears in S3 whole or not at all.
-    may_grow = verdict.refusal in _UNFINISHED and is_young and "://" not in item.entry.url
-    if verdict.fate is InputState.NEW or may_grow:
-        if item.note != verdict.note:
-            log.info("input_not_ready", **about)
-        return {
-            "state": InputState.NEW,
-            "note": verdict.note,
-            "retry": item.seen + settle if may_grow else now + RETRY,
-        }
-    if verdict.refusal and (item.state, item.note) != (InputState.REFUSED, verdict.note):
-        log.warning("input_refused", reason=str(verdict.refusal), **about)
-        counters.count(instance.ledger, "inputs_refused", job.slot.pipeline, verdict.refusal)
-    if verdict.fate is InputState.USED and verdict.note:
-        log.warning("input_noted", **about)
-    return {"state": verdict.fate, "note": verdict.note, "retry": None}
-
-
-def _after_ingest(instance: Instance, job: Job, outcome: Outcome) -> str:
-    ledger, station = instance.ledger, job.slot.station
-    if outcome.result in (Result.ARCHIVED, Result.UNCHANGED):
-        for month in outcome.months:
-            slots.update(ledger, SlotId(*job.slot.series, month), due=AT_ONCE, rerun=True, attempts=0)
-        # A stamp from the future would hide a silent logger for years.
-        observed = outcome.observed and min(outcome.observed, instance.clock.now()).timestamp()
-        if observed and observed > (ledger.fact(f"observed/{station}") or float("-inf")):
-            ledger.set_fact(f"observed/{station}", observed)
-    elif not outcome.worker_lost:
-        for item in job.inputs:
-            if item.entry.url not in outcome.verdicts:
-                inputs.update(
-                    ledger,
-                    job.slot.series,
-                    item.entry.url,
-                    retry=instance.clock.now() + 6 * RETRY,
-                    note=outcome.note,
-                )
-    return str(outcome.result)
-
-
-def _after_slot(instance: Instance, job: Job, outcome: Outcome) -> str:
-    """Move the slot on, and give the word for what happened."""
-    ledger, slot, result = instance.ledger, slots.get(instance.ledger, job.slot), outcome.result
-    request = requests.get(ledger, job.request) if job.request else None
-    if result is Result.POSTPONED:
-        if not request:
-            slots.update(ledger, slot.id, due=instance.clock.now() + RETRY)
-        return str(result)
-    if result is Result.CRASHED and _tries_again(instance, job, slot, outcome):
-        return str(result)
-    word = "failed" if result is Result.CRASHED else str(result)
-    if word == "failed":
-        _give_up_on_files(instance, job, outcome)
-    is_withdrawn = slot.stays_withdrawn(job.request)
-    scenes_only = bool(request and request.command.scenes_only)
-    changes: dict[str, Any] = {}
-    if is_withdrawn or (
-        request and request.state != "running" and result is Result.PRODUCT and not outcome.scenes
-    ):
-        word = "withdrawn" if is_withdrawn else "cancelled"
-    elif result is Result.ARCHIVED and scenes_only:
-        changes = (
-            {} if slot.issued else {"state": State.NO_MODEL, "reason": "its scene was made for training"}
-        )
-    elif result is Result.ARCHIVED or (result is Result.PRODUCT and instance.is_paused(slot.id.pipeline)):
-        word, changes = "held", {"state": State.HELD, "reason": HELD}
-    else:
-        changes = _changes(instance, job, slot, outcome)
-    # The planner looks once more, for files that came meanwhile or were not ready.
-    again = job.task is Task.HOUR and (not request or slot.due is not None)
-    waits = changes.get("state")
-    rerun = (waits is State.HELD and not instance.is_paused(slot.id.pipeline)) or (
-        result is Result.NO_MODEL and _has_new_model(instance, job)
-    )
-    if changes or not request:
-        slots.update(
-            ledger, slot.id, due=AT_ONCE if again or rerun else None, rerun=rerun, attempts=0, **changes
-        )
-    if result is Result.EMPTY and not slot.issued:
-        # Only the margin of a neighbour reached this month.
-        ledger.run(f"DELETE FROM slots WHERE {WHERE_SLOT}", *slot.id)
-    if request and request.state == "running":
-        requests.settle(
-            ledger,
-            request.id,
-            *slot.id[1:],
-            "no_input" if result is Result.INCOMPLETE else word,
-            outcome.note,
-        )
-    return word
-
-
-def _changes(instance: Instance, job: Job, slot: Slot, outcome: Outcome) -> dict[str, Any]:
-    if outcome.product:
-        product = outcome.product[0]
-        is_live = not job.request and slot.id.slot >= instance.live_since()
-        ready = max((item.seen for item in job.inputs), default=None) if is_live else None
-        key = keys.product_key(*slot.id)
-        outbox.add(
-            instance.ledger,
-            OutboxEntry(
-                Kind.PRODUCT, slot.id, key, product.metadata(), _priority(instance, job), job.request, ready
-            ),
-        )
-        return {
-            "state": State.PUBLISHING,
-            "reason": "; ".join(filter(None, [product.degraded, outcome.note])),
-            "issued": product.revision,
-        }
-    if outcome.result is Result.EMPTY:
-        reason = "the month holds no observations"
-        if slot.product:
-            take_back(instance, [slot], reason, "opsd")
-        return {"state": State.MISSING, "reason": reason}
-    # A request that comes to nothing leaves a withdrawal in force.
-    if slot.state is State.WITHDRAWN:
-        return {}
-    if (
-        outcome.result is Result.UNCHANGED
-        and slot.product
-        and slot.state is not State.PUBLISHED
-        and (job.rerun or outcome.scenes)
-    ):
-        return {"state": State.PUBLISHED, "reason": slot.product.degraded}
-    states = {Result.NO_MODEL: State.NO_MODEL, Result.FAILED: State.FAILED, Result.CRASHED: State.FAILED}
-    return {"state": states[outcome.result], "reason": outcome.note} if outcome.result in states else {}
-
-
-def _tries_again(instance: Instance, job: Job, slot: Slot, outcome: Outcome) -> bool:
-    """Whether a crash leaves the slot for another try. One laid at a file's door counts against the file."""
-    if job.request:
-        return (
-            requests.count_attempt(instance.ledger, job.request, *slot.id[1:]) or MAX_ATTEMPTS
-        ) < MAX_ATTEMPTS
-    attempts = slot.attempts + (outcome.suspect is None)
-    if attempts < MAX_ATTEMPTS:
-        slots.update(
-            instance.ledger, slot.id, due=AT_ONCE, attempts=attempts, rerun=job.rerun or bool(outcome.scenes)
-        )
-    return attempts < MAX_ATTEMPTS
-
-
-def _give_up_on_files(instance: Instance, job: Job, outcome: Outcome) -> None:
-    """Left new, they would start the same run for ever."""
-    for sent in job.inputs:
-        item = inputs.get(instance.ledger, job.slot.series, sent.entry.url)
-        if item == sent and item.state is InputState.NEW and item.entry.url not in outcome.verdicts:
-            inputs.update(
-                instance.ledger, job.slot.series, item.entry.url, state=InputState.PASSED, note=FAILED_RUN
-            )
-
-
-def _has_new_model(instance: Instance, job: Job) -> bool:
-    """Whether a model was activated while the job ran."""
-    return not job.request and any(
-        model not in job.models for model in instance.registry.active(job.slot.pipeline)
-    )
-
-
-def _priority(instance: Instance, job: Job) -> int:
-    if job.task is Task.INGEST:
-        return 1
-    return 2 if job.request else 0 if job.slot.slot >= instance.live_since() else 1

@@ -1,105 +1,115 @@
 """What a slot needs next. These are pure functions of the ledger's records and a given time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from opsd.contract.spec import HourlySpec, Spec
+from opsd.contract.intake import Granules, Least
+from opsd.daemon.loop.transitions import Change, Event
 from opsd.ledger.inputs import Input, InputState
 from opsd.ledger.requests import Reprocess
-from opsd.ledger.slots import SceneRecord, Slot, State
+from opsd.ledger.scenes import SceneRecord
+from opsd.ledger.slots import Slot, State
+from opsd.pipelines import PIPELINES
 from opsd.processing.fingerprints import product_recipe, scene_recipe
-from opsd.registry.bundle import Bundle, Traits
+from opsd.registry.bundle import Bundle, Traits, choose_model
+from opsd.settings.base import PipelineSettings
 from opsd.times import format_time
-
-ChooseModel = Callable[[Traits], Bundle | None]
 
 
 @dataclass(frozen=True)
 class Run:
-    inputs: tuple[Input, ...]
-    needs_all: bool
-
-
-@dataclass(frozen=True)
-class Wait:
-    """Nothing to run. A state of None leaves the slot's state and reason as they are."""
-
-    state: State | None = None
-    reason: str = ""
-    until: datetime | None = None
-
-
-def deadline_of(slot: datetime, settings: Any) -> datetime:
-    return slot + timedelta(minutes=settings.deadline_minutes + getattr(settings, "scan_minute", 0))
+    inputs: tuple[Input, ...] = ()
+    least: Least = Least.REQUIRED
 
 
 def decide(
-    spec: HourlySpec,
-    settings: Any,
+    settings: PipelineSettings, slot: Slot, inputs: Sequence[Input], scene: SceneRecord | None, now: datetime
+) -> Run | Change:
+    """Whether a slot that is due runs now and, if not, how it waits."""
+    intake = PIPELINES[slot.id.pipeline].intake
+    if not settings.in_season(slot.id.slot):
+        return Change(Event.OUT_OF_SEASON, "its month is not among the configured `months`")
+    if isinstance(intake, Granules):
+        return _decide_on_granules(intake, settings, slot, inputs, scene, now)
+    if now < slot.id.slot:
+        return Change(Event.WAITING, "it lies in the future", slot.id.slot)
+    return Run() if slot.rerun else Change(Event.SETTLED)
+
+
+def _decide_on_granules(
+    intake: Granules[Any],
+    settings: PipelineSettings,
     slot: Slot,
     inputs: Sequence[Input],
     scene: SceneRecord | None,
     now: datetime,
-) -> Run | Wait:
-    """An hour runs once its inputs are complete and, from its deadline, once the required ones are there."""
-    if slot.id.slot.month not in settings.months:
-        return Wait(
-            None if slot.issued else State.OUT_OF_SEASON, "its month is not among the configured `months`"
+) -> Run | Change:
+    """A slot runs once its inputs are complete and, from its deadline, once the required ones are there."""
+    deadline = settings.deadline(slot.id.slot) or slot.id.slot
+    usable, later = _sort_out(intake, settings, inputs, deadline, now)
+    present = set(scene.kinds.split(",")) if scene else set()
+    present.update(kind for item, kind in usable.items() if item.state is InputState.NEW or not scene)
+    needs_all = now < deadline and not scene
+    chosen = intake.choose(present, settings, needs_all)
+    lacking = ", ".join(chosen.lacking(present, needs_all))
+    files = tuple(item for item, kind in usable.items() if kind in chosen.kinds)
+
+    has_run = bool(scene) or slot.state is State.FAILED
+    has_news = any(item.state is InputState.NEW for item in files)
+    if not lacking and (slot.rerun or has_news or not has_run):
+        return Run(files, Least.ALL if needs_all else Least.REQUIRED)
+    if has_run:
+        return Change(Event.SETTLED, time=min(later, default=None))
+
+    refused = [item for item in inputs if item.state is InputState.REFUSED]
+    cause = f"; {refused[-1].entry.name} was refused: {refused[-1].note}" if refused else ""
+    if now < deadline:
+        reason = f"waiting for {lacking} until {format_time(deadline)}{cause}"
+        return Change(Event.WAITING, reason, min([*later, deadline]))
+    if later:
+        return Change(
+            Event.WAITING, f"waiting for {lacking}, which is still being written{cause}", min(later)
         )
-    deadline = deadline_of(slot.id.slot, settings)
-    is_early = now < deadline
-    kinds = set(scene.kinds.split(",")) if scene else set()
-    usable, later = [], []
+    return Change(Event.MISSING, f"no usable {lacking} file had come by {format_time(deadline)}{cause}")
+
+
+def _sort_out(
+    intake: Granules[Any],
+    settings: PipelineSettings,
+    inputs: Sequence[Input],
+    deadline: datetime,
+    now: datetime,
+) -> tuple[dict[Input, str], list[datetime]]:
+    """The files that can be used now, with their kinds, and the times from which the others can."""
+    usable, later = {}, []
     for item in inputs:
-        granule = spec.identify(item.entry.name, settings)
+        granule = intake.identify(item.entry.name, settings)
         if granule is None or item.state in (InputState.REFUSED, InputState.GONE):
             continue
         if item.state is InputState.NEW and item.retry and item.retry > now:
             later.append(item.retry)
-        elif granule.fallback and is_early:
+        elif granule.fallback and now < deadline:
             later.append(deadline)
         else:
-            usable.append(item)
-            if item.state is InputState.NEW or not scene:
-                kinds.add(granule.kind)
-    lacking = [
-        kind for kind in (spec.kinds if is_early and not scene else spec.required) if kind not in kinds
-    ]
-    has_run = bool(scene) or slot.state is State.FAILED
-    if not lacking and (slot.rerun or not has_run or any(item.state is InputState.NEW for item in usable)):
-        return Run(tuple(usable), is_early and not scene)
-    if has_run:
-        return Wait(until=min(later, default=None))
-    refusals = [
-        f"; {item.entry.name} was refused: {item.note}" for item in inputs if item.state is InputState.REFUSED
-    ]
-    cause = "".join(refusals[-1:])
-    if is_early or later:
-        until = f" until {format_time(deadline)}" if is_early else ", which is still being written"
-        return Wait(
-            State.WAITING,
-            f"waiting for {', '.join(lacking)}{until}{cause}",
-            min([*later, deadline] if is_early else later),
-        )
-    return Wait(
-        State.MISSING, f"no usable {', '.join(lacking)} file had come by {format_time(deadline)}{cause}"
-    )
+            usable[item] = granule.kind
+    return usable, later
 
 
 def staleness(
-    spec: Spec, settings: Any, slot: Slot, scene: SceneRecord | None, choose: ChooseModel
+    settings: PipelineSettings, slot: Slot, scene: SceneRecord | None, models: Sequence[Bundle]
 ) -> str | None:
     """Why the product would be made differently today; None if it would not."""
+    pipeline = PIPELINES[slot.id.pipeline]
     if slot.product is None:
         return None
-    if scene and scene.recipe != scene_recipe(spec, settings):
+    if scene and scene.recipe != scene_recipe(pipeline, settings):
         return "its scene was prepared with other settings or by another release"
-    if slot.product.recipe != product_recipe(spec, settings):
+    if slot.product.recipe != product_recipe(pipeline, settings):
         return "it was made with other settings or by another release"
-    model = choose(Traits.model_validate_json(slot.product.traits))
+    model = choose_model(models, Traits.model_validate_json(slot.product.traits))
     serving = model.id if model else ""
     if serving != slot.product.model:
         return f"it was made with {slot.product.model or 'no model'}, and {serving or 'none'} serves now"
@@ -114,34 +124,38 @@ class Action(StrEnum):
 
 def plan(
     command: Reprocess,
-    spec: Spec,
-    settings: Any,
+    settings: PipelineSettings,
     slot: Slot,
     scene: SceneRecord | None,
-    choose: ChooseModel,
+    models: Sequence[Bundle],
     now: datetime,
 ) -> tuple[Action, str]:
-    """What a request does about a slot, and why. A station's month has no scene of its own."""
-    is_hourly = isinstance(spec, HourlySpec)
-    if is_hourly and slot.id.slot.month not in settings.months:
+    """What a request does about a slot, and why. `scene` is None where slots have no files of their own."""
+    pipeline = PIPELINES[slot.id.pipeline]
+    deadline = settings.deadline(slot.id.slot)
+    if not settings.in_season(slot.id.slot):
         return Action.SKIP, "out of season"
-    if is_hourly and not scene and now < deadline_of(slot.id.slot, settings):
+    if not scene and deadline and now < deadline:
         return Action.SKIP, "its deadline has not passed"
-    is_lacking = is_hourly and (scene is None or scene.recipe != scene_recipe(spec, settings))
+    has_own_files = not pipeline.intake.grows
+    lacks_scene = has_own_files and (scene is None or scene.recipe != scene_recipe(pipeline, settings))
     if command.scenes_only:
-        return (Action.FROM_RAW, "no current scene") if is_lacking else (Action.SKIP, "has a scene")
-    why = _selected(command, slot, staleness(spec, settings, slot, scene, choose))
+        return (Action.FROM_RAW, "no current scene") if lacks_scene else (Action.SKIP, "has a scene")
+
+    why = _selected(command, slot, staleness(settings, slot, scene, models))
     if why is None:
         return Action.SKIP, "up to date" if command.only is None else f"not {command.only}"
-    if is_lacking or (is_hourly and command.from_raw):
+    if lacks_scene or (has_own_files and command.from_raw):
         return Action.FROM_RAW, why
-    traits = scene.traits if scene else slot.product and slot.product.traits
-    if traits and (spec.needs_model or command.model) and not choose(Traits.model_validate_json(traits)):
+    known = scene or slot.product
+    must_have_model = pipeline.needs_model or command.model
+    if known and must_have_model and not choose_model(models, Traits.model_validate_json(known.traits)):
         return Action.SKIP, "no valid model"
     return Action.FROM_SCENE, why
 
 
 def _selected(command: Reprocess, slot: Slot, stale: str | None) -> str | None:
+    """Why a request takes a slot in; None if it does not."""
     if slot.state in (State.FAILED, State.WITHDRAWN):
         condition: str | None = slot.state
     elif slot.product is None and slot.state is not State.PUBLISHING:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from opsd.errors import OpsdError, StoreError
 from opsd.ledger.outbox import Kind, OutboxEntry
-from opsd.storage import keys
+from opsd.pipelines import PIPELINES
+from opsd.processing import keys
+from opsd.processing.archive import read_blob
 from opsd.storage.store import Store
 
 FORMAT_VERSION = 1
@@ -64,8 +66,7 @@ def _publish(store: Store, blobs: Path, owed: OutboxEntry) -> None:
     if stored is not None and stored.get("sha256") == owed.payload["sha256"]:
         return
     data = _staged(blobs, owed)
-    # A station's open month is revised every hour, and its observations are never replaced.
-    if stored is not None and not owed.slot.station:
+    if stored is not None and PIPELINES[owed.slot.pipeline].keeps_revisions:
         _keep(store, owed.key, stored)
     store.put(owed.key, data, owed.payload)
 
@@ -92,11 +93,8 @@ def _keep_withdrawn(store: Store, owed: OutboxEntry) -> None:
 
 
 def _staged(blobs: Path, owed: OutboxEntry) -> bytes:
-    try:
-        data = (blobs / owed.payload["sha256"]).read_bytes()
-    except FileNotFoundError:
-        data = b""
-    if hashlib.sha256(data).hexdigest() != owed.payload["sha256"]:
+    data = read_blob(blobs, owed.payload["sha256"])
+    if data is None:
         raise LostBlobError(
             f"the staged copy of {owed.key} was lost; `opsd reprocess --from-raw` makes it again"
         )

@@ -5,12 +5,14 @@ from typing import Any
 
 import structlog
 
-from opsd.daemon.instance import Instance, Series
+from opsd.daemon.instance import Instance
+from opsd.daemon.loop.transitions import Change, Event
 from opsd.daemon.publish.objects import FORMAT_VERSION
-from opsd.ledger import counters, outbox, slots
-from opsd.ledger.outbox import Kind, OutboxEntry
-from opsd.ledger.slots import AT_ONCE, ProductRecord, Slot, SlotId, State
-from opsd.storage import keys
+from opsd.ledger import counters, facts, outbox, slots
+from opsd.ledger.outbox import Kind, Lane, OutboxEntry
+from opsd.ledger.slots import ProductRecord, Slot
+from opsd.processing import keys
+from opsd.series import UNDATED, Series, SlotId
 from opsd.times import format_time
 
 log = structlog.get_logger()
@@ -26,7 +28,8 @@ def record_delivery(instance: Instance, owed: OutboxEntry) -> None:
     if owed.kind is not Kind.PRODUCT:
         return
     product = ProductRecord.model_validate(owed.payload)
-    slots.update(ledger, owed.slot, state=State.PUBLISHED, product=product, published=now)
+    reason = slots.get(ledger, owed.slot).reason
+    slot = instance.advance(owed.slot, Change(Event.DELIVERED, reason, now, product))
     counters.count(ledger, "products", owed.slot.pipeline)
     counters.count(ledger, "drifted_products", owed.slot.pipeline, amount=bool(product.drift))
     if owed.ready:
@@ -34,23 +37,20 @@ def record_delivery(instance: Instance, owed: OutboxEntry) -> None:
     newest = slots.newest_product(ledger, owed.slot.series)
     if newest and newest.id == owed.slot:
         point_latest(instance, owed.slot.series, owed.request)
-    _notify(instance, owed.slot, _document(instance, slots.get(ledger, owed.slot)))
+    _notify(instance, owed.slot, _document(instance, slot))
     log.info("product_published", pipeline=owed.slot.pipeline, key=owed.key, revision=product.revision)
 
 
-def abandon(instance: Instance, owed: OutboxEntry, state: State, reason: str) -> None:
+def abandon(instance: Instance, owed: OutboxEntry, change: Change) -> None:
     """Give up an upload that is no longer wanted, or no longer possible."""
     if outbox.remove(instance.ledger, owed) and owed.kind is Kind.PRODUCT:
-        slots.update(instance.ledger, owed.slot, state=state, reason=reason)
+        instance.advance(owed.slot, change)
 
 
 def take_back(instance: Instance, withdrawn: Sequence[Slot], reason: str, who: str) -> None:
     """Owe the move to `revisions/`, after `latest.json` has stopped naming the products."""
     for slot in withdrawn:
-        instance.ledger.run(
-            "DELETE FROM outbox WHERE kind = 'product' AND key = ?", keys.product_key(*slot.id)
-        )
-        slots.update(instance.ledger, slot.id, product=None)
+        outbox.drop(instance.ledger, Kind.PRODUCT, keys.product_key(*slot.id))
     for series in {slot.id.series for slot in withdrawn}:
         point_latest(instance, series)
     for slot in withdrawn:
@@ -70,29 +70,30 @@ def take_back(instance: Instance, withdrawn: Sequence[Slot], reason: str, who: s
 
 def point_latest(instance: Instance, series: Series, request: int | None = None) -> None:
     """Owe a `latest.json` that names the newest product in the store, or its removal if there is none."""
-    pipeline, station = series
-    newest = slots.newest_product(instance.ledger, series)
-    pointers = {station: newest}
-    if station:
-        # The pipeline's own pointer names the newest month of any station.
-        current = instance.ledger.fact(f"latest/{pipeline}")
-        rivals = [current] if current and current != station else list(instance.config.stations)
-        others = (slots.newest_product(instance.ledger, (pipeline, name)) for name in rivals)
-        best = max(filter(None, [newest, *others]), key=lambda slot: slot.id.slot, default=None)
-        instance.ledger.set_fact(f"latest/{pipeline}", best and best.id.station)
-        pointers[""] = best
-    for name, slot in pointers.items():
+    ledger = instance.ledger
+    # The pipeline's own pointer names the newest product of any of its series.
+    leader = Series(series.pipeline, facts.LATEST_STATION.get(ledger, series.pipeline) or series.station)
+    rivals = [one for one in instance.config.series() if one.pipeline == series.pipeline]
+    newest = [
+        slots.newest_product(ledger, one) for one in (series, *(rivals if leader == series else [leader]))
+    ]
+    best = max(filter(None, newest), key=lambda slot: slot.id.slot, default=None)
+    facts.LATEST_STATION.set(ledger, best.id.station if best else None, series.pipeline)
+    for pointer, slot in {series: newest[0], Series(series.pipeline): best}.items():
         document = _document(instance, slot) if slot else {}
-        key = keys.latest_key(pipeline, name)
         outbox.add(
-            instance.ledger,
-            OutboxEntry(Kind.LATEST, SlotId(pipeline, name, AT_ONCE), key, document, 0, request),
+            ledger,
+            OutboxEntry(Kind.LATEST, pointer.at(UNDATED), keys.latest_key(pointer), document, 0, request),
         )
 
 
 def _notify(instance: Instance, slot: SlotId, document: dict[str, Any]) -> None:
     if instance.config.webhook:
-        outbox.add(instance.ledger, OutboxEntry(Kind.WEBHOOK, slot, f"webhook/{document['key']}", document))
+        outbox.add(
+            instance.ledger,
+            OutboxEntry(Kind.WEBHOOK, slot, f"webhook/{document['key']}", document),
+            Lane.WEBHOOK,
+        )
 
 
 def _document(instance: Instance, slot: Slot) -> dict[str, Any]:

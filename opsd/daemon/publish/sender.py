@@ -1,20 +1,20 @@
 """Emptying the outbox in the background, one batch at a time, with a growing pause after each failure."""
 
 import json
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import structlog
 
-from opsd.daemon.instance import Instance, Post
+from opsd.daemon.instance import Instance
+from opsd.daemon.loop.inbox import Inbox
+from opsd.daemon.loop.transitions import Change, Event
 from opsd.daemon.publish import objects, receipts
 from opsd.daemon.publish.objects import ForeignStoreError, LostBlobError
-from opsd.errors import OpsdError
-from opsd.ledger import counters, outbox, slots
-from opsd.ledger.outbox import Kind, OutboxEntry
-from opsd.ledger.slots import AT_ONCE, State
+from opsd.errors import describe
+from opsd.ledger import counters, facts, outbox
+from opsd.ledger.outbox import Kind, Lane, OutboxEntry
 from opsd.registry.registry import Registry
 from opsd.settings.secrets import fill_secrets
 from opsd.storage.http import exchange
@@ -29,9 +29,11 @@ Done = list[tuple[OutboxEntry, LostBlobError | None]]
 
 class Sender:
     name: str
+    error_fact: facts.Fact[str]
 
-    def __init__(self, instance: Instance, post: Post) -> None:
-        self._instance, self._post = instance, post
+    def __init__(self, instance: Instance, inbox: Inbox) -> None:
+        self._instance = instance
+        self._inbox = inbox
         self.busy = False
         self.error: str | None = None
         self._failures = 0
@@ -43,7 +45,8 @@ class Sender:
         batch = self._next_batch()
         if batch is not None:
             self.busy = True
-            threading.Thread(target=self._travel, args=(batch,), daemon=True).start()
+            done: Done = []
+            self._inbox.in_background(partial(self._carry, batch, done), partial(self._returned, done))
 
     def _next_batch(self) -> list[OutboxEntry] | None:
         raise NotImplementedError
@@ -51,17 +54,9 @@ class Sender:
     def _carry(self, batch: list[OutboxEntry], done: Done) -> None:
         raise NotImplementedError
 
-    def _travel(self, batch: list[OutboxEntry]) -> None:
-        done: Done = []
-        try:
-            self._carry(batch, done)
-            self._post(partial(self._returned, done, None))
-        except Exception as error:
-            self._post(partial(self._returned, done, error))
-
     def _returned(self, done: Done, error: Exception | None) -> None:
         instance, self.busy = self._instance, False
-        cause = None if error is None else str(error) if isinstance(error, OpsdError) else repr(error)
+        cause = describe(error) if error else None
         self._failures = self._failures + 1 if error else 0
         pause = min(0.25 * 2 ** min(self._failures, 10), instance.config.poll_seconds, 60)
         self._not_before = time.monotonic() + pause if error else 0
@@ -72,24 +67,25 @@ class Sender:
             for owed, lost in done:
                 if lost:
                     log.error("staged_file_lost", key=owed.key)
-                    receipts.abandon(instance, owed, State.FAILED, str(lost))
+                    receipts.abandon(instance, owed, Change(Event.FAILED, str(lost)))
                     if owed.kind is Kind.PRODUCT:
-                        slots.update(instance.ledger, owed.slot, due=AT_ONCE, rerun=True)
+                        instance.advance(owed.slot, Change(Event.WOKEN, rerun=True))
                 else:
                     receipts.record_delivery(instance, owed)
             if error:
                 counters.count(instance.ledger, f"{self.name}_errors")
-            instance.ledger.set_fact(f"{self.name}_error", cause)
+            self.error_fact.set(instance.ledger, cause)
         if isinstance(error, ForeignStoreError):
             raise error
 
 
-class StoreCourier(Sender):
+class StoreSender(Sender):
     name = "store"
+    error_fact = facts.STORE_ERROR
 
-    def __init__(self, instance: Instance, post: Post) -> None:
-        super().__init__(instance, post)
-        self._ledger_id = instance.ledger.fact("id")
+    def __init__(self, instance: Instance, inbox: Inbox) -> None:
+        super().__init__(instance, inbox)
+        self._ledger_id = facts.ID.get(instance.ledger) or ""
         self._claimed_until = 0.0
         # The main loop's registry is not for other threads.
         self._registry = Registry(instance.registry.folder)
@@ -112,11 +108,11 @@ class StoreCourier(Sender):
 
     def _next_batch(self) -> list[OutboxEntry] | None:
         instance, batch = self._instance, dict[str, OutboxEntry]()
-        for owed in outbox.first(instance.ledger, False, BATCH):
+        for owed in outbox.first(instance.ledger, Lane.STORE, BATCH):
             if owed.kind is Kind.PRODUCT and instance.is_paused(owed.slot.pipeline):
                 with instance.ledger.transaction():
-                    receipts.abandon(instance, owed, State.HELD, receipts.HELD)
-                self._post(lambda: None)
+                    receipts.abandon(instance, owed, Change(Event.HELD, receipts.HELD))
+                self._inbox.wake()
             else:
                 # What is owed for one key goes in separate batches, to keep its order.
                 batch.setdefault(owed.key, owed)
@@ -144,11 +140,14 @@ class StoreCourier(Sender):
             self._models_sent = models
 
 
-class WebhookCourier(Sender):
+class WebhookSender(Sender):
     name = "webhook"
+    error_fact = facts.WEBHOOK_ERROR
 
     def _next_batch(self) -> list[OutboxEntry] | None:
-        return (self._instance.config.webhook and outbox.first(self._instance.ledger, True, BATCH)) or None
+        return (
+            self._instance.config.webhook and outbox.first(self._instance.ledger, Lane.WEBHOOK, BATCH)
+        ) or None
 
     def _carry(self, batch: list[OutboxEntry], done: Done) -> None:
         for owed in batch:

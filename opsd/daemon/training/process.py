@@ -13,14 +13,16 @@ import structlog
 from opsd import __version__
 from opsd.config import Config
 from opsd.contract.training import Sample, TrainingJob
-from opsd.daemon.instance import Series
 from opsd.daemon.worker.pool import die_with_parent
-from opsd.errors import OpsdError, StoreError
+from opsd.digests import fingerprint
+from opsd.errors import OpsdError, StoreError, describe
 from opsd.monitoring.logs import configure_logging
 from opsd.operations import spool
 from opsd.operations.commands import Activate
+from opsd.registry.bundle import choose_model
 from opsd.registry.registry import Registry
-from opsd.training.samples import Inventory, digest_of
+from opsd.series import Series
+from opsd.training.samples import Inventory
 from opsd.training.status import Attempt, TrainingStatus, read_statuses, write_statuses
 
 log = structlog.get_logger()
@@ -43,17 +45,18 @@ class Learner:
         self._config, self._now = config, now
         self._registry = Registry(config.state_dir / "models")
         known = read_statuses(config.state_dir)
-        self._standings = {
-            one: known.get(one) or TrainingStatus(pipeline=one[0], station=one[1]) for one in series
+        self._statuses = {
+            one: known.get(one) or TrainingStatus(pipeline=one.pipeline, station=one.station)
+            for one in series
         }
         self._saved = 0.0
 
     def run(self) -> None:
         """Every series is looked at before any is trained, which can take hours."""
         due: list[tuple[Series, Inventory, Sequence[Sample], Attempt]] = []
-        for series in self._standings:
+        for series in self._statuses:
             with self._guard(series):
-                inventory = Inventory(self._config, *series)
+                inventory = Inventory(self._config, series)
                 if plan := self._look(series, inventory):
                     due.append((series, inventory, *plan))
         for series, inventory, samples, attempt in due:
@@ -66,8 +69,8 @@ class Learner:
         stamps = sorted((entry.url, entry.stamp) for _, entry in inventory.references)
         models = self._registry.history(), waiting and waiting.id
         settings = self._config.training, self._now.date(), __version__
-        basis = digest_of(inventory.digest(), inventory.products, stamps, models, settings)
-        if basis == self._standings[series].basis:
+        basis = fingerprint(inventory.digest(), list(inventory.products.values()), stamps, models, settings)
+        if basis == self._statuses[series].basis:
             self._update(series, checked=self._now)
             return None
 
@@ -79,8 +82,8 @@ class Learner:
             inventory.pipeline,
             inventory.traits,
             inventory.samples,
-            lambda traits: self._registry.select(series[0], traits),
-            self._standings[series].attempt,
+            lambda traits: choose_model(inventory.usable(self._registry.active(series.pipeline)), traits),
+            self._statuses[series].attempt,
             self._config.training,
             self._now,
         )
@@ -99,7 +102,7 @@ class Learner:
             self._offer(waiting.id)
         elif decision.attempt:
             return decision.samples, decision.attempt
-        if not self._standings[series].error:
+        if not self._statuses[series].error:
             self._update(series, basis=basis)
         return None
 
@@ -117,7 +120,7 @@ class Learner:
     ) -> None:
         from opsd.training.workflow import BusyError, check_options, locked_work_dir, train_candidate
 
-        state_dir, options = self._config.state_dir, self._config.training.options.get(series[0], {})
+        state_dir, options = self._config.state_dir, self._config.training.options.get(series.pipeline, {})
         try:
             with locked_work_dir(state_dir, inventory.name, "manual"):
                 self._update(series, attempt=attempt)
@@ -163,13 +166,13 @@ class Learner:
         return report
 
     def _update(self, series: Series, **changes: Any) -> None:
-        self._standings[series] = self._standings[series].model_copy(update=changes)
+        self._statuses[series] = self._statuses[series].model_copy(update=changes)
         if time.monotonic() - self._saved > _SAVE_SECONDS:
             self._save()
 
     def _save(self) -> None:
         """Writing the status also tells the parent that this process is not stuck."""
-        write_statuses(self._config.state_dir, self._standings)
+        write_statuses(self._config.state_dir, self._statuses)
         self._saved = time.monotonic()
 
     @contextmanager
@@ -179,8 +182,12 @@ class Learner:
             yield
         except Exception as error:
             is_ours = isinstance(error, OpsdError)
-            cause = str(error) if is_ours else f"{type(error).__name__}: {error}"
+            cause = describe(error)
             log.error(
-                "learning_failed", pipeline=series[0], station=series[1], cause=cause, exc_info=not is_ours
+                "learning_failed",
+                pipeline=series.pipeline,
+                station=series.station,
+                cause=cause,
+                exc_info=not is_ours,
             )
             self._update(series, error=cause, basis="")

@@ -11,10 +11,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from opsd.daemon.instance import Post
+from opsd.daemon.loop.inbox import Inbox
 from opsd.daemon.worker.messages import Job, Outcome, Result
 from opsd.daemon.worker.pool import Pool, Runner
-from opsd.errors import OpsdError, StoreError, UsageError
+from opsd.errors import OpsdError, StoreError, UsageError, describe
 from opsd.ledger.requests import Request
 from opsd.registry.bundle import MANIFEST, Bundle, open_bundle
 from opsd.settings.base import Location
@@ -60,11 +60,13 @@ class Clusters:
 
     def __init__(
         self,
-        post: Post,
+        inbox: Inbox,
         finished: Callable[[Job, Outcome], None],
-        give_up: Callable[[Request, str, str], None],
+        give_up: Callable[[Request, Exception], None],
     ) -> None:
-        self._post, self._finished, self._give_up = post, finished, give_up
+        self._inbox = inbox
+        self._finished = finished
+        self._give_up = give_up
         self._pools: dict[int, Pool] = {}
         self._connecting: set[int] = set()
 
@@ -78,24 +80,26 @@ class Clusters:
         for request in running:
             if request.command.dask and request.id not in {*self._pools, *self._connecting}:
                 self._connecting.add(request.id)
-                threading.Thread(target=self._connect, args=(request,), daemon=True).start()
+                self._inbox.in_background(
+                    partial(_runners, request.command.dask), partial(self._connected, request)
+                )
         return [(request, self._pools[request.id]) for request in running if request.id in self._pools]
 
     def close(self) -> None:
         for pool in self._pools.values():
             pool.close()
 
-    def _connect(self, request: Request) -> None:
-        try:
-            client = connect(request.command.dask or "")
-            runners: list[Runner] = [_Remote(client) for _ in range(_capacity(client))]
-            self._post(
-                partial(self._pools.__setitem__, request.id, Pool(runners, self._post, self._finished))
-            )
-        except Exception as error:
-            self._post(partial(self._give_up, request, "failed", str(error)))
-        finally:
-            self._post(partial(self._connecting.discard, request.id))
+    def _connected(self, request: Request, runners: list[Runner] | Exception) -> None:
+        self._connecting.discard(request.id)
+        if isinstance(runners, Exception):
+            self._give_up(request, runners)
+        else:
+            self._pools[request.id] = Pool(runners, self._inbox, self._finished)
+
+
+def _runners(address: str) -> list[Runner]:
+    client = connect(address)
+    return [_Remote(client) for _ in range(_capacity(client))]
 
 
 class _Remote:
@@ -107,7 +111,7 @@ class _Remote:
         try:
             return self._client.submit(_run_remotely, job, pure=False).result(timeout_seconds)
         except BaseException as error:
-            return Outcome(Result.CRASHED, f"the cluster failed ({type(error).__name__}: {error})")
+            return Outcome(Result.CRASHED, f"the cluster failed ({describe(error)})")
 
     def close(self) -> None:
         self._client.close()

@@ -6,17 +6,23 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from opsd.errors import Refusal
-from opsd.ledger.inputs import Input, InputState
-from opsd.ledger.slots import ProductRecord, SceneRecord, SlotId
+from opsd.contract.intake import Least, Mode
+from opsd.contract.pipeline import Pipeline
+from opsd.ledger.inputs import Input
+from opsd.ledger.scenes import SceneRecord
+from opsd.ledger.slots import ProductRecord
+from opsd.pipelines import PIPELINES
+from opsd.processing.files import FileResult
 from opsd.registry.bundle import Bundle
-from opsd.settings.base import Location
+from opsd.series import SlotId
+from opsd.settings.base import Location, PipelineSettings
 
 
 class Task(StrEnum):
-    HOUR = "hour"
+    # Undated files to scenes.
     INGEST = "ingest"
-    MONTH = "month"
+    # Scenes to a product, after an ingest of the slot's own files if it has any.
+    MAKE = "make"
     PICTURE = "picture"
 
 
@@ -29,7 +35,7 @@ class Result(StrEnum):
     # Too few of the files could be used.
     INCOMPLETE = "incomplete"
     RAW_GONE = "raw_gone"
-    # A station's month holds no observation.
+    # The scenes hold nothing for the slot.
     EMPTY = "empty"
     # The store, a source or the disk failed. That is never held against the slot.
     POSTPONED = "postponed"
@@ -42,47 +48,41 @@ class Result(StrEnum):
 class Job:
     task: Task
     slot: SlotId
-    settings: Any
+    settings: PipelineSettings
     store: Location
+    now: datetime
     # None on another machine.
-    state_dir: Path | None
+    state_dir: Path | None = None
     simulated: bool = False
     inputs: tuple[Input, ...] = ()
-    scenes: dict[datetime, SceneRecord] = field(default_factory=dict)
+    mode: Mode = Mode.ADD
+    least: Least = Least.REQUIRED
+    scenes: dict[SlotId, SceneRecord] = field(default_factory=dict)
     # The first that is valid for the scene serves.
     models: tuple[Bundle, ...] = ()
     overridden: frozenset[str] = frozenset()
     # No product is made if it would have this fingerprint.
     current: str | None = None
     revision: int = 1
-    # Before the deadline, a scene needs every kind of input.
-    needs_all: bool = False
-    from_raw: bool = False
     rerun: bool = False
     publish: bool = True
     request: int | None = None
 
-
-@dataclass(frozen=True)
-class Verdict:
-    """What became of one file. It stays new if it was not ready."""
-
-    fate: InputState
-    note: str = ""
-    refusal: Refusal | None = None
-    cursor: dict[str, Any] | None = None
+    @property
+    def pipeline(self) -> Pipeline[Any]:
+        return PIPELINES[self.slot.pipeline]
 
 
 @dataclass
 class Outcome:
     result: Result = Result.UNCHANGED
     note: str = ""
-    verdicts: dict[str, Verdict] = field(default_factory=dict)
-    scenes: dict[datetime, tuple[SceneRecord, bytes]] = field(default_factory=dict)
+    files: dict[str, FileResult] = field(default_factory=dict)
+    scenes: dict[SlotId, tuple[SceneRecord, bytes]] = field(default_factory=dict)
     product: tuple[ProductRecord, bytes] | None = None
     picture: bytes | None = None
-    # From an ingest: the months to make again, and the newest observation.
-    months: set[datetime] = field(default_factory=set)
+    # From an ingest: the slots to make again, and the newest observation.
+    slots: set[datetime] = field(default_factory=set)
     observed: datetime | None = None
     stage_seconds: dict[str, float] = field(default_factory=dict)
     traceback: str | None = None

@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any, Protocol
 
-from opsd.daemon.instance import Post
+from opsd.daemon.loop.inbox import Inbox
 from opsd.daemon.worker.messages import Job, Outcome, Result
 
 _PR_SET_PDEATHSIG = 1
@@ -28,14 +28,15 @@ class Runner(Protocol):
 class Pool:
     """Runs one job on each runner at a time, and posts `finished` with the job and its outcome."""
 
-    def __init__(self, runners: list[Runner], post: Post, finished: Callable[[Job, Outcome], None]) -> None:
-        self._post, self._finished = post, finished
+    def __init__(self, runners: list[Runner], inbox: Inbox, finished: Callable[[Job, Outcome], None]) -> None:
+        self._inbox = inbox
+        self._finished = finished
         self._runners = runners
-        self._inboxes: list[SimpleQueue[tuple[Job, float] | None]] = [SimpleQueue() for _ in runners]
+        self._queues: list[SimpleQueue[tuple[Job, float] | None]] = [SimpleQueue() for _ in runners]
         # The last to finish is the next to be used, so that a light load keeps one worker warm.
-        self._idle = list(self._inboxes)
-        for runner, inbox in zip(runners, self._inboxes, strict=True):
-            threading.Thread(target=self._serve, args=(runner, inbox), daemon=True).start()
+        self._idle = list(self._queues)
+        for runner, queue in zip(runners, self._queues, strict=True):
+            threading.Thread(target=self._serve, args=(runner, queue), daemon=True).start()
 
     @property
     def has_room(self) -> bool:
@@ -45,16 +46,17 @@ class Pool:
         self._idle.pop().put((job, timeout_seconds))
 
     def close(self) -> None:
-        for runner, inbox in zip(self._runners, self._inboxes, strict=True):
-            inbox.put(None)
+        for runner, queue in zip(self._runners, self._queues, strict=True):
+            queue.put(None)
             runner.close()
 
-    def _serve(self, runner: Runner, inbox: "SimpleQueue[tuple[Job, float] | None]") -> None:
-        while order := inbox.get():
-            self._post(partial(self._release, inbox, order[0], runner.run(*order)))
+    def _serve(self, runner: Runner, queue: "SimpleQueue[tuple[Job, float] | None]") -> None:
+        while order := queue.get():
+            job, timeout_seconds = order
+            self._inbox.post(partial(self._release, queue, job, runner.run(job, timeout_seconds)))
 
-    def _release(self, inbox: "SimpleQueue[tuple[Job, float] | None]", job: Job, outcome: Outcome) -> None:
-        self._idle.append(inbox)
+    def _release(self, queue: "SimpleQueue[tuple[Job, float] | None]", job: Job, outcome: Outcome) -> None:
+        self._idle.append(queue)
         self._finished(job, outcome)
 
 

@@ -10,12 +10,12 @@ import xarray as xr
 
 from opsd.errors import BadProductError
 from opsd.formats.netcdf import from_bytes, to_bytes, values_digest
-from opsd.pipelines import Pipeline
+from opsd.pipelines import find_pipeline
 from opsd.pipelines.profiles.columns import SHAPE, VARIABLES, level_features, scene_columns
 from opsd.pipelines.profiles.infer import infer, load_model, validate
 from opsd.pipelines.profiles.model.trees import read_text
 from opsd.pipelines.profiles.product import Flag
-from opsd.processing.steps import make_product
+from opsd.processing.make import make_product
 from opsd.registry.bundle import BadBundleError, seal_bundle
 from opsd.science.terrain import terrain
 from tests.pipelines.profiles.archive import SETTINGS, WARM_BIAS, archive
@@ -44,7 +44,7 @@ def test_the_file_is_consistent_and_holds_what_was_computed(held_out_scene, mode
 def test_products_pass_the_strict_cf_check(held_out_scene, bundles, check_cf, tmp_path):
     scene = held_out_scene.assign_attrs(slot="2023-07-24T12:00:00Z")
     path = tmp_path / "profiles.nc"
-    path.write_bytes(to_bytes(make_product(Pipeline("profiles"), scene, bundles["lightgbm"], SETTINGS)))
+    path.write_bytes(to_bytes(make_product(find_pipeline("profiles"), scene, bundles["lightgbm"], SETTINGS)))
     check_cf(path)
 
 

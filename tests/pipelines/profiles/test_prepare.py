@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 from opsd.formats.netcdf import from_bytes, to_bytes, values_digest
-from opsd.pipelines import Pipeline
+from opsd.pipelines import find_pipeline
 from opsd.pipelines.profiles.pipeline import CHANNELS, identify, input_sets
 from opsd.pipelines.profiles.prepare import assemble
 from opsd.pipelines.profiles.settings import ProfileSettings
@@ -97,7 +97,7 @@ def test_a_scene_of_another_box_is_not_patched(parts, tmp_path):
 
 
 def test_a_channel_alone_makes_a_scene_without_profiles(tmp_path):
-    ((_, scene),) = prepare_files(Pipeline("profiles"), [write("ir105", tmp_path)], BOX)
+    ((_, scene),) = prepare_files(find_pipeline("profiles"), [write("ir105", tmp_path)], BOX)
     np.testing.assert_allclose(
         scene["brightness_temperature"].sel(channel="ir105"), kelvin(*NODES), atol=0.03
     )
@@ -108,6 +108,6 @@ def test_a_channel_alone_makes_a_scene_without_profiles(tmp_path):
 def test_the_real_window_alone_makes_a_scene(real_data):
     path = real_data / "gk2a" / "gk2a_ami_le1b_ir105_fd020ge_202609281200.nc"
     box = ProfileSettings(south=15, north=17, west=177, east=179)
-    ((_, scene),) = prepare_files(Pipeline("profiles"), [path], box)
+    ((_, scene),) = prepare_files(find_pipeline("profiles"), [path], box)
     # The reference pixel at 15.7504N 178.0414E reads 287.6 K, and the window spans 284 to 295 K.
     assert 284 < scene["brightness_temperature"].sel(channel="ir105", lat=15.75, lon=178) < 295

@@ -9,12 +9,12 @@ from typer.testing import CliRunner
 from opsd.cli.main import app
 from opsd.errors import BadProductError
 from opsd.formats.netcdf import from_bytes, to_bytes, values_digest
-from opsd.pipelines import Pipeline
+from opsd.pipelines import find_pipeline
 from opsd.pipelines.stations import infer, plot, prepare
 from opsd.pipelines.stations.variables import Flag
-from opsd.processing import steps
+from opsd.processing import make
+from opsd.processing.keys import product_key
 from opsd.registry.bundle import BUNDLED, open_bundle
-from opsd.storage.keys import product_key
 from tests.pipelines.stations.station import DEMO, PLACE, Station, weather
 
 ROWS = weather("2024-01-20 01:00", 480, "1h")
@@ -77,7 +77,7 @@ def test_the_product_passes_the_strict_cf_check(tmp_path, bundle, check_cf):
     station = Station(utc_offset="-08:00", license="CC BY 4.0").read(DEMO)
     month = sorted(station.products())[2]
     scene = prepare.month_scene(month, station.scenes, station.settings)
-    product = steps.make_product(Pipeline("stations"), scene, bundle, station.settings)
+    product = make.make_product(find_pipeline("stations"), scene, bundle, station.settings)
     assert product.attrs["license"] == "CC BY 4.0"
     assert [record["name"] for record in json.loads(product.attrs["inputs"])] == [DEMO.name]
     (tmp_path / "product.nc").write_bytes(data := to_bytes(product))

@@ -8,10 +8,10 @@ import pytest
 from opsd.errors import BadProductError
 from opsd.formats.netcdf import from_bytes, to_bytes, values_digest
 from opsd.learning.scores import coverage, scores
-from opsd.pipelines import Pipeline
+from opsd.pipelines import find_pipeline
 from opsd.pipelines.tropopause.infer import Flag, has, infer, load_model, validate
 from opsd.pipelines.tropopause.settings import TropopauseSettings
-from opsd.processing.steps import make_product
+from opsd.processing.make import make_product
 from opsd.registry.bundle import BadBundleError
 from tests.imagers.granules import SLOT, read, write_agri
 from tests.pipelines.tropopause.archives import SETTINGS, simulated
@@ -34,7 +34,7 @@ def giving(model, pressure):
 def test_the_product_passes_the_cf_check_and_survives_writing(scene, bundle, tmp_path, check_cf):
     scene["brightness_temperature"][2, 5, 5] = np.nan
     scene.attrs["slot"] = "2031-01-01T00:00:00Z"
-    product = make_product(Pipeline("tropopause"), scene, bundle, SETTINGS)
+    product = make_product(find_pipeline("tropopause"), scene, bundle, SETTINGS)
     data = to_bytes(product)
     (tmp_path / "product.nc").write_bytes(data)
     check_cf(tmp_path / "product.nc")

@@ -3,7 +3,6 @@ from itertools import pairwise
 
 import pytest
 
-from opsd.daemon.loop.planner import deadline_of
 from opsd.pipelines.tropopause.pipeline import identify
 from opsd.pipelines.tropopause.settings import TropopauseSettings
 
@@ -55,4 +54,4 @@ def test_the_half_hour_sector_can_be_asked_for():
     granule = starting("20200630233000", settings)
     assert (granule.slot, granule.fallback) == (datetime(2020, 6, 30, 23, tzinfo=UTC), False)
     assert identify(DISK, settings) is None
-    assert deadline_of(granule.slot, settings) == datetime(2020, 7, 1, tzinfo=UTC)
+    assert settings.deadline(granule.slot) == datetime(2020, 7, 1, tzinfo=UTC)

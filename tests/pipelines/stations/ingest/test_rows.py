@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from opsd.contract.scenes import Lazy
 from opsd.formats.netcdf import from_bytes, to_bytes, values_digest
 from opsd.pipelines.stations import prepare
 from opsd.pipelines.stations.variables import Flag
-from opsd.processing.archive import StationScenes, month_of
 from tests.pipelines.stations.station import Station, assert_hours, hourly, weather
 
 ROWS = weather("2024-01-31 00:30")
@@ -122,7 +122,7 @@ def test_one_more_hour_reads_only_its_neighbourhood(tmp_path):
         file.write(rows[-1:].to_csv(header=False))
     loaded = []
     station.scenes, stored = {}, station.scenes
-    scenes = StationScenes({month_of(k): lambda k=k: loaded.append(k) or stored[k] for k in stored})
+    scenes = Lazy({k: lambda k=k: loaded.append(k) or stored[k] for k in stored})
     path = tmp_path / "log.csv"
     ingested = prepare.ingest(path, str(path), station.last.cursor, scenes, station.settings)
     assert loaded == list(ingested.scenes) == ["202312"]

@@ -15,6 +15,7 @@ from opsd.daemon.service import run_once, serve
 from opsd.daemon.worker.pool import die_with_parent
 from opsd.errors import UsageError
 from opsd.processing.archive import Archive
+from opsd.series import Series
 from opsd.storage.atomic import write_atomically
 from opsd.times import HOUR, floor_hour
 
@@ -78,11 +79,11 @@ def _simulate(folder: Path, pipeline: str, hour: datetime) -> None:
 
 
 def _show(folder: Path, config: Config) -> None:
-    from opsd.processing.steps import draw
+    from opsd.processing.make import draw
 
     archive, lines = Archive(config.store_location), []
     for pipeline, station in config.series():
-        published = archive.product_slots(pipeline, station)
+        published = archive.product_slots(Series(pipeline, station))
         if published:
             picture = folder / "pictures" / f"{pipeline}.png"
             # The station's last month is cut short.

@@ -1,0 +1,83 @@
+"""Single values that the ledger keeps, each with its type."""
+
+from datetime import datetime
+from functools import cached_property
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import PlainSerializer, TypeAdapter
+
+from opsd.ledger.database import Ledger
+from opsd.settings.base import Section
+
+T = TypeVar("T")
+_Seconds = Annotated[datetime, PlainSerializer(datetime.timestamp)]
+
+
+class Fact(Generic[T]):
+    """`keys` say whom the value is about. None stands for no value."""
+
+    def __init__(self, name: str, kind: Any) -> None:
+        self._name = name
+        self._kind = kind
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[T | None]:
+        return TypeAdapter(self._kind | None)
+
+    def get(self, ledger: Ledger, *keys: str | int) -> T | None:
+        text = ledger.value("SELECT value FROM facts WHERE name = ?", self._full_name(keys))
+        return None if text is None else self._adapter.validate_json(text)
+
+    def set(self, ledger: Ledger, value: T | None, *keys: str | int) -> None:
+        """Setting the value that it has writes nothing."""
+        if value == self.get(ledger, *keys):
+            return
+        if value is None:
+            ledger.run("DELETE FROM facts WHERE name = ?", self._full_name(keys))
+        else:
+            text = self._adapter.dump_json(value).decode()
+            ledger.run("INSERT OR REPLACE INTO facts VALUES (?, ?)", self._full_name(keys), text)
+
+    def clear(self, ledger: Ledger) -> None:
+        """Remove the values for all keys."""
+        ledger.run("DELETE FROM facts WHERE name GLOB ?", f"{self._name}/*")
+
+    def _full_name(self, keys: tuple[str | int, ...]) -> str:
+        return "/".join(map(str, (self._name, *keys)))
+
+
+class Pause(Section):
+    by: str
+    since: datetime
+    reason: str
+
+
+class Picture(Section):
+    station: str
+    slot: datetime
+    # Of the product that it shows.
+    sha256: str
+
+
+ID = Fact[str]("id", str)
+POLLED = Fact[datetime]("polled", _Seconds)
+# When the state folder last became writable again.
+RECOVERED = Fact[datetime]("recovered", _Seconds)
+RELOAD_ERROR = Fact[str]("reload_error", str)
+STORE_ERROR = Fact[str]("store_error", str)
+WEBHOOK_ERROR = Fact[str]("webhook_error", str)
+
+# By pipeline.
+PAUSED = Fact[Pause]("paused", Pause)
+ACTIVE_MODELS = Fact[list[str]]("models", list[str])
+# The station whose product the pipeline's own `latest.json` names.
+LATEST_STATION = Fact[str]("latest", str)
+PICTURE = Fact[Picture]("picture", Picture)
+
+# By the name of a series.
+SETTINGS_DIGEST = Fact[str]("settings", str)
+OBSERVED = Fact[datetime]("observed", _Seconds)
+
+# By the name of a series and the position of one of its sources.
+LAST_INPUT = Fact[datetime]("input", _Seconds)
+SOURCE_ERROR = Fact[str]("source_error", str)
