@@ -81,9 +81,7 @@ class Config(Section):
             raise UsageError(f"{pipeline} has no stations; leave out --station")
         chosen = [one for one in self._series if one.pipeline == pipeline and station in (None, one.station)]
         if not chosen and station is None and PIPELINES[pipeline].has_stations:
-            raise UsageError(
-                f"{pipeline} needs a station, and none is configured; add a [{pipeline}.NAME] table"
-            )
+            raise UsageError(f"a station is needed, and none is configured; add a [{pipeline}.NAME] table")
         if not chosen:
             self.settings(pipeline, station or "")
         return chosen
