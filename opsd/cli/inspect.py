@@ -18,6 +18,7 @@ from opsd.cli.files import Files
 from opsd.errors import OpsdError
 
 if TYPE_CHECKING:
+    from opsd.pipelines.stations.ingest.fates import Fate
     from opsd.pipelines.stations.inspection import TableReport
 
 app = typer.Typer()
@@ -58,6 +59,13 @@ def _print_table(table: "TableReport") -> None:
     for note in table.notes:
         print(f"note:   {printable(note)}")
     print()
-    keys = ("column", "fate", "variable", "unit", "low", "high", "why")
-    print_table(keys, ([getattr(fate, key) for key in keys] for fate in table.columns))
+    print_table(("column", "fate", "variable", "unit", "values", "why"), map(_row, table.columns))
     print()
+
+
+def _row(fate: "Fate") -> tuple[str, ...]:
+    from opsd.pipelines.stations.variables import VARIABLES
+
+    unit = VARIABLES[fate.variable].units if fate.fate in ("used", "assumed") else ""
+    values = f"{fate.range[0]:.5g} to {fate.range[1]:.5g} {unit}".strip() if fate.range else ""
+    return fate.column, fate.fate, fate.variable, fate.unit, values, fate.why

@@ -18,7 +18,7 @@ from opsd.formats.tables.stamps import stated_offset
 
 MAX_COLUMNS = 2000
 HEAD_BYTES = 2**19
-_HEAD_LINES = 200
+HEAD_LINES = 200
 _DELIMITERS = ",;\t| "
 # What a time column's name says that it holds, once reduced to lower-case letters.
 _ROLES = {
@@ -44,6 +44,7 @@ _ROLES = {
 _WHOLE_STAMP = re.compile(
     r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}[ T_]+\d\d?:\d\d.{0,18}|(19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d"
 )
+_NUMBER = re.compile(r"-?\d*[.,]?\d+")
 _TIME_OF_DAY = re.compile(r"(?i)\d\d?:\d\d(:\d\d)? ?([ap]m?)?")
 _STAMP_LIKE = re.compile(r"\d|(?:[a-z]{3,9}\.?[ ,-]+){1,2}\d{1,2}\b.*\d\d", re.IGNORECASE)
 # A quoted name may be wrapped over lines.
@@ -116,7 +117,7 @@ class _Candidate(NamedTuple):
 
 
 def find_header(head: bytes, time_column: str | None) -> Header | None:
-    lines = [line for line in islice(_LINE.finditer(head[:HEAD_BYTES]), _HEAD_LINES) if line[0].strip()]
+    lines = [line for line in islice(_LINE.finditer(head[:HEAD_BYTES]), HEAD_LINES) if line[0].strip()]
     texts = [re.sub(r"[\r\n]+", " ", line[0].decode("utf-8-sig", "replace")) for line in lines]
     starts = [line.start() for line in lines]
     if preamble := read_preamble(texts):
@@ -129,7 +130,7 @@ def find_header(head: bytes, time_column: str | None) -> Header | None:
         return None
     number, delimiter, names, roles = best
     if list(roles) == ["date"] and first_row is not None:
-        # The time of day may stand beside the date under any name, such as the zone's.
+        # The time of day may stand beside the date under any name.
         beside = split(texts[first_row], delimiter)[: min(len(names), roles["date"] + 2)]
         if _TIME_OF_DAY.fullmatch(beside[-1]):
             roles["time"] = len(beside) - 1
@@ -166,7 +167,7 @@ def _by_name(texts: list[str], time_column: str | None) -> tuple[_Candidate | No
 
 
 def _by_value(texts: list[str]) -> tuple[_Candidate, int] | None:
-    """The first row that holds a whole stamp, under the uppermost of the lines of its width above it."""
+    """The first row that holds a whole stamp and a number, under the uppermost of the lines of its width above it."""
     for first_row, text in enumerate(texts):
         for delimiter in _DELIMITERS:
             cells = split(text, delimiter)
@@ -178,7 +179,8 @@ def _by_value(texts: list[str]) -> tuple[_Candidate, int] | None:
                     break
                 if sum(bool(re.match(r"\W*[^\W\d]", name)) for name in names) >= max(len(names) / 2, 1):
                     found = _Candidate(number, delimiter, names, {"stamp": stamps[0]})
-            if found and len(cells) > 1:
+            has_number = any(_NUMBER.fullmatch(cell) for i, cell in enumerate(cells) if i not in stamps)
+            if found and has_number:
                 return found, first_row
     return None
 
@@ -241,6 +243,9 @@ def _time_roles(cells: Sequence[str], time_column: str | None) -> dict[str, int]
         )
         if role := _ROLES.get(name.removeprefix("local")):
             found.setdefault(role, position)
+        elif re.fullmatch(r"[A-Z]{3,4}", cell) and stated_offset(cell) is not None:
+            # The time of day, under the name of its zone.
+            found.setdefault("time", position)
     calendars = (["date"], ["year", "month", "day"], ["year", "doy"])
     clocks = (["time"], ["hour", "minute"], ["hour"])
     choices = [

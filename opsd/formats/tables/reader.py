@@ -16,7 +16,7 @@ from opsd.errors import BadInputError, Refusal
 from opsd.formats.tables import Options
 from opsd.formats.tables.cells import Cells, read_cells
 from opsd.formats.tables.containers import MAX_BYTES, as_utf8, check_limit, members, refusing_damage
-from opsd.formats.tables.header import HEAD_BYTES, Header, Layout, find_header
+from opsd.formats.tables.header import HEAD_BYTES, HEAD_LINES, Header, Layout, find_header
 from opsd.formats.tables.selection import Selector
 from opsd.formats.tables.stamps import DAY, Floats, StampReader, with_closing_midnights, zone_offsets
 
@@ -100,7 +100,7 @@ def _read_text(stream: IO[bytes], member: str, cursor: Mapping[str, Any], option
     sections, last, last_text = _sections(text, first, time_column)
     last_text = known if known and last is first else last_text
     rows = _RowReader(
-        StampReader(cursor["date_order"], options.ignore_file_offset, cursor.get("is_unix", False)),
+        StampReader(cursor["date_order"], options.ignore_file_offset, *cursor.get("numbers", ())),
         Selector(options.where, dict(cursor.get("stations", {}))),
         ZoneInfo(options.timezone) if options.timezone else None,
         cursor.get("last_stamp", 0),
@@ -122,7 +122,7 @@ def _read_text(stream: IO[bytes], member: str, cursor: Mapping[str, Any], option
             "checksum": checksum,
             "header": last_text.decode("utf-8", "replace"),
             "date_order": rows.stamps.date_order,
-            "is_unix": rows.stamps.is_unix,
+            "numbers": [rows.stamps.is_unix, rows.stamps.is_hhmm],
             "stations": rows.selector.named,
             "last_stamp": rows.last_stamp,
             "shortest": shortest,
@@ -161,7 +161,8 @@ def _first_header(head: bytes, time_column: str | None) -> Header:
     if b"\0" in head[:64]:
         raise BadInputError(Refusal.FOREIGN, "is binary, not a text table; export it as CSV")
     header = find_header(head, time_column)
-    if header is None or not header.values:
+    # Names that no row follows in a long file are words of its preamble.
+    if header is None or not header.values or (header.end is None and head.count(b"\n") > HEAD_LINES):
         cause = "has no line of names with a time column, such as TIMESTAMP or date and time, beside others"
         remedy = "put one on top, or set time_column if the column has another name"
         if time_column:
@@ -286,7 +287,9 @@ def _report_bad_rows(cells: Cells, good: NDArray[np.bool_], header: Header, read
     problems = []
     if cells.ragged:
         cause = f"do not have the header's {header.width} cells, such as {cells.ragged[0][:60]!r}"
-        problems.append((len(cells.ragged), cause, "check its separators, quotes and decimal marks"))
+        names = ", ".join(repr(column.name) for column in header.layout.columns[:3])
+        remedy = "check its separators, quotes and decimal marks"
+        problems.append((len(cells.ragged), cause, f"{remedy}, and that {names} are among its column names"))
     if len(bad := np.flatnonzero(~good & np.isfinite(cells.values).any(axis=0))):
         example = " ".join(texts[bad[0]].as_py() or "" for texts in cells.times.values())[:60]
         remedy = "check the order of day and month, and that no spreadsheet has rounded the stamps"

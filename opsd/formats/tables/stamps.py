@@ -29,18 +29,9 @@ _TIME = re.compile(
 )
 _ZONE = re.compile(r"(?i)(?<![a-z])(?:gmt|utc)(?![a-z])\s*+(?:([+-])\s*(\d{1,2}):?(\d\d)?|(?!\d))")
 # Hours ahead of UTC. CST, IST and BST are left out, because each names several zones.
-_ZONE_NAMES = {
-    "EST": -5,
-    "EDT": -4,
-    "CDT": -5,
-    "MST": -7,
-    "MDT": -6,
-    "PST": -8,
-    "PDT": -7,
-    "KST": 9,
-    "JST": 9,
-}
-_ZONE_NAMES |= {"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "AKST": -9, "AKDT": -8, "NZST": 12, "NZDT": 13}
+_ZONE_NAMES = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AKST": -9}
+_ZONE_NAMES |= {"AKDT": -8, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "KST": 9, "JST": 9}
+_ZONE_NAMES |= {"NZST": 12, "NZDT": 13}
 Floats = NDArray[np.float64]
 
 
@@ -51,6 +42,7 @@ class StampReader:
     date_order: str | None
     ignore_offsets: bool = False
     is_unix: bool = False
+    is_hhmm: bool = False
     # The offset of the station's clock is not known here, so stamps that carry one are turned into UTC.
     in_utc: bool = False
 
@@ -105,8 +97,11 @@ class StampReader:
             )
         if "time" in cells:
             return days * DAY + self._clock(cells["time"], np.nan)
-        minutes = _each(cells["minute"], _number) if "minute" in cells else 0
+        minutes: Any = _each(cells["minute"], _number) if "minute" in cells else 0
         hours = _each(cells["hour"], lambda text: self._time(text) / 3600 if ":" in text else _number(text))
+        self.is_hhmm |= "minute" not in cells and bool((hours >= 100).sum() > (hours < 100).sum())
+        if self.is_hhmm:
+            hours, minutes = np.divmod(hours, 100)
         return days * DAY + _day_seconds(hours, minutes, 0)
 
     def _numeric(self, numbers: Floats) -> Floats:

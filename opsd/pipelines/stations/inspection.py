@@ -155,7 +155,7 @@ def _column_lines(tables: Sequence[TableReport], heading: str, settings: Station
                 fate.variable, f"# {setting_for(fate.variable, fate.column, {'units': unit})}  # {fate.fate}"
             )
     head = (
-        [f"ignore_columns = {_toml(list(dict.fromkeys(unused)))}"]
+        [f"# ignore_columns = {_toml(list(dict.fromkeys(unused)))}  # to hear no more of them"]
         if len(unused) > len(settings.ignore_columns)
         else []
     )

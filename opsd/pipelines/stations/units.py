@@ -29,13 +29,13 @@ UNITS = {
     },
     "speed": {
         "m/s": Unit(1, 0, "ms1 m1s1 mps msec meterssecond metressecond meterspersecond metrespersecond"),
-        "km/h": Unit(1 / 3.6, 0, "kmh1 kmhr kph kilometershour"),
+        "km/h": Unit(1 / 3.6, 0, "kmh1 kmhr kph kmph kilometershour"),
         "knots": Unit(1852 / 3600, 0, "kn kt kts knot"),
-        "mph": Unit(0.44704, 0, "mileshour"),
+        "mph": Unit(0.44704, 0, "mileshour miles"),
         "cm/s": Unit(0.01),
     },
     "direction": {
-        "degrees": Unit(1, 0, "deg o on degn degfromnorth degfromn decimaldeg °"),
+        "degrees": Unit(1, 0, "deg d o on degn degfromnorth degfromn decimaldeg °"),
         "10 degrees": Unit(10, 0, "10sdeg"),
         "radians": Unit(180 / math.pi, 0, "rad"),
     },

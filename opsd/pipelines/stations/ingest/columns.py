@@ -14,15 +14,17 @@ from opsd.pipelines.stations.units import QUANTITIES, conversion
 _MEANS = {"avg", "average", "mean", "wvt", "wvc"}
 _SAMPLES = {"smp", "samp", "sample", "inst"}
 _SUMS = {"tot", "total", "sum"}
-_PLAIN = _MEANS - {"wvc"} | _SAMPLES | _SUMS | {"s", "d1", "cor", "pi", "w"}
+# Humidity over water, not ice, is what the product holds.
+_CORRECTED = {"cor", "wrtwater"}
+_PLAIN = _MEANS - {"wvc"} | _SAMPLES | _SUMS | {"s", "d1", "pi", "w"} | _CORRECTED
 _FILLED = {"f", "mds"}
 # Tags and statistics that make a column an extreme, a spread, a flag, a raw signal or a model's.
 BY_PRODUCTS = re.compile(
     r"x|max(imum)?|min(imum)?|hi|low|peak|gust|sd[v\d]?|std|stdev|dev|sigma|tm[xn]|smm"
-    r"|iu|sf|iscal|qc|qc\w+|flag|source|test|era|pot|f|mds"
+    r"|iu|sf|iscal|qc|qc\w+|flag|source|test|era|pot|mds"
 )
-_OTHER_SENSORS = {"m", "dif", "out", "sonic", "panel", "int", "soil"}
-_CENTIMETRES = {"m": 100.0, "cm": 1.0, "mm": 0.1, "": 1.0}
+_OTHER_SENSORS = {"m", "f", "dif", "out", "sonic", "panel", "int", "soil"}
+_CENTIMETRES = {"m": 100.0, "cm": 1.0, "mm": 0.1, "ft": 30.48, "": 1.0}
 # Of several heights, those of a standard screen and mast win.
 _STANDARD_HEIGHTS = {"Ta": 200, "RH": 200, "WS": 1000, "WD": 1000}
 
@@ -65,7 +67,7 @@ def _candidates(
     absent = {variable for variable, choices in found.items() if not choices}
     taken = {choice.index for choices in found.values() for choice in choices}
     for index, label in enumerate(labels(layout)):
-        is_free = index not in taken and not any(answers_to(label, name) for name in ignored)
+        is_free = index not in taken and label.unique not in ignored
         if is_free and (choice := recognised(layout, index)) and choice.meaning.variable not in absent:
             found.setdefault(choice.meaning.variable, []).append(choice)
     units = {variable: choice.units for variable, choice in mapping}
@@ -106,7 +108,11 @@ def as_variable(layout: Layout, index: int, variable: str) -> Choice:
         return known
     label = labels(layout)[index]
     # In a name of one word, that word is no unit: M, F and IN name other things.
-    units = (word for word in label.words[1:] if _is_unit(variable, word) and word not in ("in", "1", "01"))
+    units = (
+        word
+        for word in label.spaced.split()[1:]
+        if _is_unit(variable, word) and word not in ("in", "1", "01")
+    )
     unit = label.unit or next(units, "")
     measured = _measured_flag(layout, label) if _FILLED & set(label.words) else None
     statistic = _statistic(layout, index, label.words)
@@ -156,7 +162,7 @@ def recognised(layout: Layout, index: int) -> Choice | None:
         unit = meaning.unit
     is_per_row = bool((own := conversion(QUANTITIES[variable], unit or "?")) and own.step_power)
     statistic = "sample" if meaning.sample else _statistic(layout, index, tags)
-    sensor = (filled, is_loose or is_per_row, rank, position, "cor" not in tags)
+    sensor = (filled, is_loose or is_per_row, rank, position, not _CORRECTED & set(tags))
     order = (*sensor, statistic == "sample", len(tags), label.unique.casefold())
     basis = _basis(layout, stem, variable)
     return Choice(index, label.unique, order, meaning, basis, unit, False, statistic, measured)
@@ -180,7 +186,7 @@ def _read_tags(variable: str, tags: list[str], has_site_tags: bool) -> tuple[tup
     """The sensor's position and the unit. None if a tag is neither."""
     position, unit = [], ""
     for number, tag in enumerate(tags):
-        if place := re.fullmatch(r"([\d.]+)(m|cm|mm|)", tag):
+        if place := re.fullmatch(r"([\d.]+)(m|cm|mm|ft|)", tag):
             standard = _STANDARD_HEIGHTS.get(variable, 0) if place[2] else 0
             position.append(abs(float(place[1]) * _CENTIMETRES[place[2]] - standard))
         elif _is_unit(variable, tag):

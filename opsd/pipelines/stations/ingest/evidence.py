@@ -29,6 +29,10 @@ class Verdict(NamedTuple):
     doubt: str = ""
     remedy: dict[str, Any] = {}  # noqa: RUF012
 
+    @property
+    def is_mendable(self) -> bool:
+        return bool(self.remedy) and "..." not in self.remedy.values()
+
 
 def written_values(rows: Rows, choice: Choice, settings: StationSettings) -> Floats:
     """A column as the file has it, with NaN for its markers."""
@@ -130,7 +134,7 @@ class _Column:
         return self.usual_unit()
 
     def wind_speed(self) -> Verdict:
-        if self.choice.meaning.steps == "whole mph":
+        if self.choice.meaning.steps == "whole mph" and self.present.any():
             for name in ("mph", "km/h", "m/s", "knots"):
                 step = UNITS["speed"]["mph"].scale / UNITS["speed"][name].scale
                 if (np.abs(self.present - step * np.rint(self.present / step)) < 0.051).mean() > 0.95:

@@ -1,4 +1,4 @@
-"""What becomes of each column of a table, and why; and which unused ones the operator may want."""
+"""What becomes of each column of a table, and why."""
 
 import re
 from dataclasses import dataclass, replace
@@ -9,30 +9,25 @@ import numpy as np
 from opsd.pipelines.stations.ingest.columns import (
     BY_PRODUCTS,
     Choice,
-    answers_to,
-    as_variable,
     candidates,
     has_foreign_unit,
     recognised,
 )
 from opsd.pipelines.stations.ingest.evidence import MARKERS
-from opsd.pipelines.stations.ingest.layouts import Label, catalogue, known_layout, labels, words
+from opsd.pipelines.stations.ingest.layouts import known_layout, labels
+from opsd.pipelines.stations.ingest.proposals import is_hinted, propose
 from opsd.pipelines.stations.ingest.rows import Rows
-from opsd.pipelines.stations.ingest.samples import Samples, read_samples
-from opsd.pipelines.stations.settings import ColumnChoice, StationSettings
+from opsd.pipelines.stations.ingest.samples import read_samples
+from opsd.pipelines.stations.settings import StationSettings
 from opsd.pipelines.stations.variables import VARIABLES
 
 _HOUSEKEEPING = re.compile(
-    r"no|id|n|index|rec(ord|nbr|num)?|year|month|day|doy|hour|jd\w*|julian|time\w*|date\w*|station\w*|stn|site|지점"
-    r"|lat(itude)?|lon(gitude)?|alt(itude)?|elev(ation)?|bat\w*|volt\w*|ptemp\w*|panel|logger|tilt\w*|gps\w*"
+    r"(no|id|index|unnamed|rec(ord|nbr|num)?|year|month|day|doy|hour|jd\w*|julian|time\w*|date\w*|station"
+    r"|stn|site|지점|lat(itude)?|lon(gitude)?|alt(itude)?|elev(ation)?|p ?temp|panel|tilt|gps)\b"
+    r"|.*\b(batt?|logger)"
 )
-_FOREIGN_UNIT = "its unit"
-_SOURCES = {
-    "settings": "set in the configuration",
-    "layout": "by the layout",
-    "own name": "by its name",
-    "name": "by its name",
-}
+_EXTREME_FIRST = re.compile(r"(max|min|hi|low|peak|gust|qc)\b")
+_BASES = {"settings": "set in the configuration", "layout": "by the layout"}
 
 
 @dataclass(frozen=True)
@@ -41,158 +36,89 @@ class Fate:
     # "assumed" is used in a unit that nobody states. "unused" looks like a measurement; "ignored" does not.
     fate: Literal["used", "assumed", "refused", "unused", "ignored"]
     why: str
+    # What it is used or refused as; or what an unused column may be.
     variable: str = ""
     unit: str = ""
-    # In the product's unit for a variable, and otherwise as written.
-    low: float | None = None
-    high: float | None = None
+    # The lowest and highest value: in the product's unit if it is used, and otherwise as written.
+    range: tuple[float, float] | None = None
     # The keys beside `column` with which it would be published as `variable`, if opsd can propose any.
     setting: dict[str, Any] | None = None
+    # What the log says about its values.
     problem: str = ""
-
-    @property
-    def is_notable(self) -> bool:
-        """Whether it is unused although it may well be one of the variables."""
-        return self.fate == "unused" and (bool(self.variable) or self.why.startswith(_FOREIGN_UNIT))
 
 
 def column_fates(rows: Rows, settings: StationSettings) -> list[Fate]:
     fates: dict[int, Fate] = {}
+    served: dict[str, Choice] = {}
     for variable, (choice, *others) in candidates(rows.layout, settings).items():
-        fates[choice.index] = _fate_of_chosen(rows, choice, settings)
+        fates[choice.index] = fate = fate_of_chosen(rows, choice, settings)
+        if fate.fate != "refused" or fate.setting:
+            served[variable] = choice
         for other in others:
             why = f"another sensor of {variable}; {choice.name} is preferred"
-            fates.setdefault(
-                other.index, Fate(other.name, "ignored", why, **_range(rows.values[other.index]))
-            )
-    for index, label in enumerate(labels(rows.layout)):
+            spare = Fate(other.name, "ignored" if variable in served else "unused", why)
+            fates.setdefault(other.index, replace(spare, range=_range(rows.values[other.index])))
+    for index in range(len(rows.layout.columns)):
         if index not in fates:
-            fates[index] = Fate(
-                label.unique, *_why_not(rows, index, settings), unit=label.unit, **_range(rows.values[index])
-            )
-    served = {fate.variable for fate in fates.values() if fate.fate in ("used", "assumed") or fate.setting}
-    for variable in (name for name in VARIABLES if name not in served):
-        proposals = [
-            _proposal(rows, index, variable, settings)
-            for index, fate in fates.items()
-            if fate.fate == "unused" and not fate.variable
-        ]
-        if ranked := sorted(
-            (proposal for proposal in proposals if proposal), key=lambda proposal: proposal[0]
-        ):
-            _, index, setting = ranked[0]
-            why = f"may be {variable}, by its name and values"
-            fates[index] = replace(fates[index], why=why, variable=variable, setting=setting)
+            fates[index] = _fate_of_other(rows, index, settings)
+    unused = [index for index, fate in sorted(fates.items()) if fate.fate == "unused" and not fate.variable]
+    # A closed layout has said what its columns are.
+    proposals = {} if known_layout(rows.layout).closed else propose(rows, unused, served, settings)
+    for variable, (choice, setting, _) in proposals.items():
+        why = f"may be {variable}, by its name and values"
+        fates[choice.index] = replace(fates[choice.index], why=why, variable=variable, setting=setting)
     return [fates[index] for index in sorted(fates)]
 
 
-def chosen_fates(rows: Rows, settings: StationSettings) -> list[Fate]:
-    return [_fate_of_chosen(rows, own[0], settings) for own in candidates(rows.layout, settings).values()]
-
-
-def _fate_of_chosen(rows: Rows, choice: Choice, settings: StationSettings) -> Fate:
+def fate_of_chosen(rows: Rows, choice: Choice, settings: StationSettings) -> Fate:
     samples = read_samples(rows, choice, settings)
     verdict, variable = samples.verdict, choice.meaning.variable
+    why = verdict.assumption or _BASES.get(choice.basis, "by its name")
+    fate = Fate(
+        choice.name, "used", why, variable, verdict.unit, _range(samples.values), None, samples.problem
+    )
     if verdict.doubt:
-        setting = verdict.remedy if verdict.remedy and "..." not in verdict.remedy.values() else None
-        extent = _range(rows.values[choice.index])
-        return Fate(
-            choice.name,
-            "refused",
-            f"it {verdict.doubt}",
-            variable,
-            verdict.unit,
-            **extent,
-            setting=setting,
-            problem=samples.problem,
-        )
-    why = verdict.assumption or _SOURCES[choice.basis]
-    fate: Literal["used", "assumed"] = "assumed" if verdict.assumption else "used"
-    return Fate(choice.name, fate, why, variable, verdict.unit, **_range(samples.values))
+        setting = verdict.remedy if verdict.is_mendable else None
+        written = _range(rows.values[choice.index])
+        return replace(fate, fate="refused", why=f"it {verdict.doubt}", range=written, setting=setting)
+    return replace(fate, fate="assumed") if verdict.assumption else fate
 
 
-def _why_not(rows: Rows, index: int, settings: StationSettings) -> tuple[Literal["unused", "ignored"], str]:
+def _fate_of_other(rows: Rows, index: int, settings: StationSettings) -> Fate:
     label, known = labels(rows.layout)[index], known_layout(rows.layout)
-    own = (*_spaced(label).split(), rows.layout.columns[index].statistic.casefold())
-    extent = _range(rows.values[index])
-    if any(answers_to(label, name) for name in settings.ignore_columns):
-        return "ignored", "in ignore_columns"
-    if extent["low"] is None:
-        return "ignored", "holds no numbers"
-    if (choice := recognised(rows.layout, index)) and has_foreign_unit(choice):
-        return (
-            "unused",
-            f"{_FOREIGN_UNIT} {choice.unit!r} is not one that opsd knows for {choice.meaning.variable}",
-        )
+    fate = Fate(label.unique, "ignored", "", unit=label.unit, range=_range(rows.values[index]))
+    choice = recognised(rows.layout, index)
+    if why := _why_ignored(rows, index, fate.range, settings):
+        return replace(fate, why=why)
+    if choice and has_foreign_unit(choice):
+        variable = choice.meaning.variable
+        why = f"its unit {choice.unit!r} is not one that opsd knows for {variable}"
+        return replace(fate, fate="unused", why=why, variable=variable)
     if choice:
-        return "ignored", f"the configuration names another column for {choice.meaning.variable}"
-    if (
-        not label.words
-        or _HOUSEKEEPING.fullmatch(own[0])
-        or any(word in ("logger", "battery") for word in own)
-    ):
-        return "ignored", "is about the logger, the place or the time"
-    if any(map(BY_PRODUCTS.fullmatch, own[1:])) or own[0] in (
-        "max",
-        "min",
-        "hi",
-        "low",
-        "peak",
-        "gust",
-        "qc",
-    ):
-        return "ignored", "is an extreme, a spread, a flag, a raw signal or a model's value"
-    if extent["low"] == extent["high"] and not any(
-        re.search(like, " ".join(own)) for like, _ in catalogue().hints.values()
-    ):
-        return "ignored", "never changes"
-    return (
-        "unused",
-        f"is no variable that opsd takes from {known.name}"
-        if known.closed
-        else "opsd does not know its name",
-    )
+        return replace(fate, why=f"the configuration names another column for {choice.meaning.variable}")
+    usual = f"opsd takes nothing from it in {known.name}" if known.closed else "opsd does not know its name"
+    return replace(fate, fate="unused", why=known.reasons.get("".join(label.words), usual))
 
 
-def _spaced(label: Label) -> str:
-    """The name in lower case, with blanks between its words: WindSpeed_2m is "wind speed 2m"."""
-    return " ".join(words(re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})", " ", label.proper)))
+def _why_ignored(
+    rows: Rows, index: int, extent: tuple[float, float] | None, settings: StationSettings
+) -> str:
+    label = labels(rows.layout)[index]
+    tags = (*label.spaced.split()[1:], rows.layout.columns[index].statistic.casefold())
+    has_hint = any(is_hinted(label.spaced, variable) for variable in VARIABLES)
+    if label.unique in settings.ignore_columns:
+        return "in ignore_columns"
+    if extent is None:
+        return "holds no numbers"
+    if _EXTREME_FIRST.match(label.spaced) or any(map(BY_PRODUCTS.fullmatch, tags)):
+        return "is an extreme, a spread, a flag, a raw signal or a model's value"
+    if has_hint or recognised(rows.layout, index):
+        return ""
+    if not label.words or _HOUSEKEEPING.match(label.spaced):
+        return "is about the logger, the place or the time"
+    return "never changes" if extent[0] == extent[1] and len(rows) > 2 else ""
 
 
-def _proposal(
-    rows: Rows, index: int, variable: str, settings: StationSettings
-) -> tuple[Any, int, dict[str, Any]] | None:
-    """The column's rank, position and setting as this variable, if its name hints so and values agree."""
-    label, known = labels(rows.layout)[index], known_layout(rows.layout)
-    like, unlike = catalogue().hints[variable]
-    name, choice = _spaced(label), as_variable(rows.layout, index, variable)
-    # A closed layout has said what its own columns are.
-    if known.closed or not re.search(like, name) or re.search(unlike, name) or has_foreign_unit(choice):
-        return None
-    samples = read_samples(rows, choice, settings)
-    setting = dict(samples.verdict.remedy)
-    if samples.verdict.doubt:
-        if not setting or "..." in setting.values() or setting.get("units") == samples.verdict.unit:
-            return None
-        mended = settings.model_copy(update={"columns": {variable: ColumnChoice(**setting)}})
-        samples = read_samples(
-            rows, replace(choice, unit=setting.get("units", choice.unit), configured_unit=True), mended
-        )
-    if samples.verdict.doubt or not _is_mostly_sound(samples, variable):
-        return None
-    return (not choice.unit, choice.statistic == "sample", index), index, setting
-
-
-def _is_mostly_sound(samples: Samples, variable: str) -> bool:
-    present = samples.values[np.isfinite(samples.values)]
-    low, high = VARIABLES[variable].accepted
-    return bool(((present >= low) & (present <= high)).sum() > 0.8 * len(present))
-
-
-def _range(values: Any) -> dict[str, Any]:
-    present = values[np.isfinite(values) & ~np.isin(values, MARKERS)]
-    return (
-        {"low": float(present.min()), "high": float(present.max())}
-        if len(present)
-        else {"low": None, "high": None}
-    )
+def _range(values: Any) -> tuple[float, float] | None:
+    present = values[np.isfinite(values) & ~np.isin(values, np.array(MARKERS, values.dtype))]
+    return (float(f"{present.min():.6g}"), float(f"{present.max():.6g}")) if len(present) else None

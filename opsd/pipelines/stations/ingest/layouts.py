@@ -14,6 +14,7 @@ from opsd.settings.base import Section
 # METER writes a unit, then a name in capitals: "°C Air Temperature".
 _UNIT_FIRST = re.compile(r"(°[CF]?|degree\w*|%|RH|\S+/\S+|kPa|mm|mV|in|mph) ([A-Z].+)")
 _UNIT_LAST = re.compile(r"(.+?)\s*(?:[(\[](?!\d+[)\]])([^()\[\]]*)[)\]]|,\s*(.*)|\s([°*%].*))")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])")
 
 
 class Meaning(Section):
@@ -44,6 +45,8 @@ class KnownLayout(Section):
     # Patterns: what comes before a name proper, and names that are not what they seem.
     prefix: str = "(?!)"
     ignored: str = "(?!)"
+    # Why a column that one might expect to be used is not.
+    reasons: dict[str, str] = {}  # noqa: RUF012
     # The clock, where the provider has only one.
     hours_ahead: int | None = None
     missing: tuple[float, ...] = ()
@@ -64,6 +67,8 @@ class Label(NamedTuple):
     unique: str
     proper: str
     words: tuple[str, ...]
+    # In lower case and parted at capitals too: WindSpeed_2m is "wind speed 2m".
+    spaced: str
     unit: str
     serial: str
 
@@ -93,7 +98,9 @@ def labels(layout: Layout) -> tuple[Label, ...]:
         number = f" #{seen[column.name]}" * (seen[column.name] > 1)
         proper, unit, serial = _parse(column, known.name == "METER")
         own = words(re.sub(known.prefix, "", proper) + number)
-        result.append(Label(column.name + number, proper, own, unit, serial))
+        result.append(
+            Label(column.name + number, proper, own, " ".join(words(_HUMP.sub(" ", proper))), unit, serial)
+        )
     return tuple(result)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from opsd.pipelines.stations.ingest.columns import answers_to, choose_columns
 from opsd.pipelines.stations.ingest.daylight import clock_notes
-from opsd.pipelines.stations.ingest.fates import Fate, chosen_fates, column_fates
+from opsd.pipelines.stations.ingest.fates import Fate, column_fates, fate_of_chosen
 from opsd.pipelines.stations.ingest.layouts import labels
 from opsd.pipelines.stations.ingest.rows import Rows
 from opsd.pipelines.stations.settings import StationSettings
@@ -20,9 +20,12 @@ def table_notes(
 ) -> Iterator[str]:
     """What holds for every file with these columns is said only of one that `is_new`."""
     rows = rows[np.argsort(rows.stamps, kind="stable")] if (np.diff(rows.stamps) < 0).any() else rows
-    fates = column_fates(rows, settings) if is_new else chosen_fates(rows, settings)
-    yield from (fate.problem for fate in fates if fate.problem)
     chosen = choose_columns(rows.layout, settings)
+    if is_new:
+        fates = column_fates(rows, settings)
+    else:
+        fates = [fate_of_chosen(rows, choice, settings) for choice in chosen.values()]
+    yield from (fate.problem for fate in fates if fate.problem)
     for choice in chosen.values():
         if count := texts.get(choice.name):
             yield f"{count} cells of {choice.name} hold text, and count as missing"
@@ -57,4 +60,4 @@ def why_nothing_is_used(rows: Rows, settings: StationSettings) -> str:
 
 
 def _named(fate: Fate) -> str:
-    return f"{fate.column} ({fate.why})" if fate.is_notable else fate.column
+    return f"{fate.column} ({fate.why})" if fate.variable else fate.column

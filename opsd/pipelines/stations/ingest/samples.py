@@ -24,7 +24,7 @@ class Samples(NamedTuple):
     # Of each row: WRONG_UNIT, IMPLAUSIBLE, ADJUSTED or LUMPED.
     flags: NDArray[np.int32]
     verdict: Verdict
-    # The verdict's doubt as a sentence, with its remedy.
+    # What the operator should hear about these values, with its remedy.
     problem: str
 
 
@@ -38,6 +38,8 @@ def read_samples(rows: Rows, choice: Choice, settings: StationSettings) -> Sampl
     values = written * unit.scale + unit.offset
     if unit.step_power:
         values *= steps_of(rows, settings) ** unit.step_power
+    if variable == "WD" and _is_signed(values):
+        values[values >= -180] %= 360
     flags = np.zeros(len(rows), np.int32)
     if variable == "Prec":
         values = _precipitation(rows, values, settings)
@@ -50,7 +52,9 @@ def read_samples(rows: Rows, choice: Choice, settings: StationSettings) -> Sampl
     flags[refused] |= Flag.WRONG_UNIT if is_unit else Flag.IMPLAUSIBLE
     if not refused.any():
         verdict = verdict._replace(doubt="", remedy={})
-    return Samples(values, flags, verdict, _problem(choice, verdict, settings))
+    return Samples(
+        values, flags, verdict, _problem(choice, verdict, settings) or _beyond_limits(choice, values)
+    )
 
 
 def setting_for(variable: str, column: str, keys: dict[str, Any]) -> str:
@@ -71,6 +75,23 @@ def _problem(choice: Choice, verdict: Verdict, settings: StationSettings) -> str
         return problem
     setting = setting_for(variable, choice.name, verdict.remedy)
     return f"{problem}; if that is right, set {setting} under [stations.{settings.name}.columns]"
+
+
+def _beyond_limits(choice: Choice, values: Floats) -> str:
+    variable = choice.meaning.variable
+    low, high = VARIABLES[variable].accepted
+    beyond = values[(values < low) | (values > high)]
+    if len(beyond) <= max(np.isfinite(values).sum() / 4, 2):
+        return ""
+    cause = f"{len(beyond)} values of {choice.name} are beyond the limits of {variable}"
+    return f"{cause}, such as {np.median(beyond):g}; check its sensor, its unit and missing_values"
+
+
+def _is_signed(direction: Floats) -> bool:
+    """Whether it runs from -180 to 180. A marker is one negative value; west is many."""
+    return (
+        not (direction > 180).any() and len(np.unique(direction[(direction >= -180) & (direction < -10)])) > 8
+    )
 
 
 def _files_in_another_unit(
