@@ -167,7 +167,7 @@ def _by_name(texts: list[str], time_column: str | None) -> tuple[_Candidate | No
 
 
 def _by_value(texts: list[str]) -> tuple[_Candidate, int] | None:
-    """The first row that holds a whole stamp and a number, under the uppermost of the lines of its width above it."""
+    """The first row with a whole stamp and a number, under the uppermost line of its width above it."""
     for first_row, text in enumerate(texts):
         for delimiter in _DELIMITERS:
             cells = split(text, delimiter)

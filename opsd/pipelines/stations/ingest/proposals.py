@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opsd.pipelines.stations.ingest.clock import Floats
 from opsd.pipelines.stations.ingest.columns import Choice, as_variable, has_foreign_unit
 from opsd.pipelines.stations.ingest.layouts import catalogue, labels
 from opsd.pipelines.stations.ingest.rows import Rows
@@ -25,7 +26,7 @@ class Proposal(NamedTuple):
     choice: Choice
     # The keys beside `column`.
     setting: dict[str, Any]
-    mean: float
+    level: float
 
 
 def propose(
@@ -39,7 +40,7 @@ def propose(
         found = [proposal for proposal in tried if proposal]
         found.sort(key=lambda own: (not own.choice.unit, own.choice.statistic == "sample"))
         if variable in _INCOMING:
-            found.sort(key=lambda own: -_INCOMING[variable] * own.mean)
+            found.sort(key=lambda own: -_INCOMING[variable] * own.level)
         elif mate := _OUTGOING.get(variable):
             choice = result[mate].choice if mate in result else served.get(mate)
             found = _mates(found, rows, choice, settings) if choice else []
@@ -55,10 +56,9 @@ def is_hinted(name: str, variable: str) -> bool:
 
 def _mates(found: list[Proposal], rows: Rows, incoming: Choice, settings: StationSettings) -> list[Proposal]:
     """Those that differ from the incoming radiation as they should, the most similar name first."""
-    values = read_samples(rows, incoming, settings).values
-    mean = values[np.isfinite(values)].sum() / max(np.isfinite(values).sum(), 1)
+    level = _level(read_samples(rows, incoming, settings).values, incoming.meaning.variable)
     sign = _INCOMING[incoming.meaning.variable]
-    found = [own for own in found if sign * (mean - own.mean) > 0.03 * mean]
+    found = [own for own in found if sign * (level - own.level) > 0.03 * level]
     return sorted(found, key=lambda own: -SequenceMatcher(None, own.choice.name, incoming.name).ratio())
 
 
@@ -81,4 +81,10 @@ def _tried(rows: Rows, index: int, variable: str, settings: StationSettings) -> 
         return None
     # A unit that is only assumed is written out, for the operator to confirm with the rest.
     assumed = {"units": samples.verdict.unit} if samples.verdict.assumption and variable != "P" else {}
-    return Proposal(choice, assumed | setting, float(sound.mean()))
+    return Proposal(choice, assumed | setting, _level(sound, variable))
+
+
+def _level(values: Floats, variable: str) -> float:
+    """Shortwave is compared at its brightest, when no snow lies on the sensor."""
+    present = values[np.isfinite(values)]
+    return float(np.percentile(present, 99 if variable.startswith("SW") else 50)) if len(present) else np.nan
