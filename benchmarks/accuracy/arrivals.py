@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import h5py
-import numpy as np
 from structlog.testing import capture_logs
 
 from opsd.cli.console import print_table
@@ -90,7 +89,7 @@ def replay(arrivals, folder):
     for name in ("in", "state"):
         (folder / name).mkdir()
     (folder / "opsd.toml").write_text(CONFIG)
-    fields = dict.fromkeys(CHANNELS["FY-4A"], np.array(250.0))
+    fields = dict.fromkeys(CHANNELS["FY-4A"], lambda lat, lon: 200 + lat + lon / 9)
     templates = {scan: write_agri(folder, arrivals[0].start, fields, scan=scan) for scan in ("DISK", "REGC")}
     due = defaultdict(list, {hour + DEADLINE: [] for hour in span(arrivals)})
     for arrival in arrivals:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from opsd.errors import BadInputError, Refusal
 from opsd.imagers import granule
-from opsd.imagers.chunks import gather
+from opsd.imagers.inspection import read_kelvin
 from opsd.science.grids import Grid
 from opsd.science.navigation import View, satellite_view
 
@@ -42,11 +42,10 @@ def read_agri(path: Path, grid: Grid, named_start: datetime) -> xr.DataArray:
         longitude = round(granule.number(file, "NOMCenterLon", 0, 180), 3)
         plan = granule.plan_for(_view(file, longitude, images), grid)
         tables = [_table(file, n) for n in numbers]
-        counts = gather(images, plan)
+        kelvin = read_kelvin(dict(zip(CHANNELS[satellite], images, strict=True)), tables, plan)
         attrs = {"satellite": satellite, "longitude": longitude, "start": start}
         attrs |= granule.provenance(file)
-    kelvin = np.stack([table.take(words, mode="clip") for table, words in zip(tables, counts, strict=True)])
-    return xr.DataArray(plan.spread(plan.blend(kelvin)), dims=("channel", "lat", "lon"), attrs=attrs)
+    return xr.DataArray(kelvin, dims=("channel", "lat", "lon"), attrs=attrs)
 
 
 def _satellite(file: h5py.File) -> str:

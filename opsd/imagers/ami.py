@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from opsd.errors import BadInputError, Refusal
 from opsd.imagers import granule
-from opsd.imagers.chunks import gather
 from opsd.imagers.granule import Node, number, text
+from opsd.imagers.inspection import read_kelvin
 from opsd.science.grids import Grid
 from opsd.science.navigation import View, lambert_view, satellite_view
 
@@ -86,10 +86,9 @@ def read_channel(path: Path, grid: Grid, channel: str, slot: datetime) -> xr.Dat
         check_time(file, slot)
         plan = granule.plan_for(read_view(file, image.shape), grid)
         table = word_table(_calibration(file, image, channel))
-        (words,) = gather([image], plan)
+        (kelvin,) = read_kelvin({channel: image}, [table], plan)
         attrs = granule.provenance(file)
-    kelvin = plan.blend(table.take(words, mode="clip"))
-    return xr.DataArray(plan.spread(kelvin), dims=("lat", "lon"), attrs=attrs)
+    return xr.DataArray(kelvin, dims=("lat", "lon"), attrs=attrs)
 
 
 @lru_cache(maxsize=32)

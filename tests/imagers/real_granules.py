@@ -8,7 +8,7 @@ import numpy as np
 from pyproj import Geod
 from scipy.interpolate import RegularGridInterpolator
 
-from opsd.imagers.ami import read_channel, read_view
+from opsd.imagers.ami import CALIBRATIONS, read_channel, read_view, word_table
 from opsd.science.grids import Grid
 from opsd.simulate.agri import write_agri
 
@@ -31,6 +31,22 @@ def _fy4b_scene(real_data):
         kelvin = {name: image[:] * 0.01 for name, image in file.items()}
         first = int(file.attrs["first_line"]), int(file.attrs["first_column"])
     return kelvin, tuple(slice(at, at + size) for at, size in zip(first, kelvin["C09"].shape, strict=True))
+
+
+def real_images(real_data):
+    """For FY-4B's scene and GK2A's typhoon: each channel's pixels in K, and about their size in km."""
+    typhoon = {}
+    for channel, calibration in CALIBRATIONS.items():
+        (path,) = real_data.glob(f"gk2a/original_la/*_{channel}_*.nc")
+        with h5py.File(path) as file:
+            typhoon[channel] = word_table(calibration).take(file["image_pixel_values"][:], mode="clip")
+    return {"FY-4B": (_fy4b_scene(real_data)[0], 4.8), "GK2A": (typhoon, 2.4)}
+
+
+def squares(images, side):
+    """Overlapping parts of (..., line, column), from corner to corner."""
+    tops, lefts = (np.linspace(0, size - side, 3 * size // side).astype(int) for size in images.shape[-2:])
+    return [images[..., top : top + side, left : left + side] for top in tops for left in lefts]
 
 
 def wrap_fy4b(real_data, folder):

@@ -164,7 +164,7 @@ def test_a_wrong_header_is_refused_by_name(copy, header, reason, words):
 
 
 def test_fy4b_under_fy4as_name_is_refused(tmp_path):
-    path = write_agri(tmp_path, np.array(250.0), "FY-4B")
+    path = write_agri(tmp_path, satellite="FY-4B")
     assert_refused(path.rename(path.with_name(path.name.replace("FY4B", "FY4A"))), Refusal.MISNAMED, "FY-4B")
 
 
@@ -174,6 +174,6 @@ def test_a_table_that_is_not_in_kelvin_is_refused(copy):
 
 
 def test_a_sector_that_stands_in_for_the_disk_says_so(tmp_path):
-    scene = read(write_agri(tmp_path, np.array(250.0), start=SLOT - timedelta(seconds=384), scan="REGC"))
+    scene = read(write_agri(tmp_path, start=SLOT - timedelta(seconds=384), scan="REGC"))
     assert (scene.scan, scene.scan_start) == ("REGC", "2025-01-15T05:53:38Z")
     assert scene.time == np.datetime64("2025-01-15T06:00")

@@ -81,9 +81,10 @@ def test_the_order_of_arrival_changes_nothing(parts):
 def test_a_corrected_channel_patches_only_itself(parts, tmp_path):
     before = assemble(parts, None, SLOT, BOX)
     digest = values_digest(before)
-    corrected = read(ami.write_channel(tmp_path, SLOT, "wv069", np.array(240.0), SECTOR))
+    corrected = read(ami.write_channel(tmp_path, SLOT, "wv069", lambda lat, lon: 200 + lat + lon / 9, SECTOR))
     after = assemble({"wv069": corrected}, before, SLOT, BOX)
-    np.testing.assert_allclose(after["brightness_temperature"].sel(channel="wv069"), 240, atol=0.03)
+    expected = 200 + after.lat + after.lon / 9
+    np.testing.assert_allclose(after["brightness_temperature"].sel(channel="wv069"), expected, atol=0.03)
     xr.testing.assert_identical(after.drop_sel(channel="wv069"), before.drop_sel(channel="wv069"))
     assert values_digest(before) == digest
 

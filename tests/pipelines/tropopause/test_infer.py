@@ -130,7 +130,7 @@ def test_a_product_has_the_wanted_time_and_flags_a_scan_that_stands_in(
     tmp_path, model, scan, start_minute, wanted_minute, flagged
 ):
     settings = TropopauseSettings(scan_minute=wanted_minute)
-    path = write_agri(tmp_path, np.array(250.0), start=SLOT + timedelta(minutes=start_minute), scan=scan)
+    path = write_agri(tmp_path, start=SLOT + timedelta(minutes=start_minute), scan=scan)
     product = infer(read(path, settings), model, settings)
     assert (has(product["quality_flag"].values, Flag.FALLBACK_SCAN) == flagged).all()
     assert product.attrs["scan"] == scan
