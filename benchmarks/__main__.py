@@ -2,7 +2,6 @@
 
 import json
 import multiprocessing
-import pkgutil
 import sys
 import traceback
 from concurrent.futures import ProcessPoolExecutor
@@ -16,8 +15,13 @@ OUT = FOLDER.parent / "build" / "benchmarks.json"
 
 
 def topics():
-    modules = [module.name for module in pkgutil.iter_modules([FOLDER]) if not module.ispkg]
-    return [name for name in modules if "\ndef run(" in (FOLDER / f"{name}.py").read_text()]
+    """The module of each, by its name."""
+    found = (path for path in sorted(FOLDER.glob("*/*.py")) if "\ndef run(" in path.read_text())
+    return {
+        path.stem: f"benchmarks.{path.parent.name}.{path.stem}"
+        for path in found
+        if path.parent.name != "accuracy"
+    }
 
 
 def main():
@@ -26,7 +30,7 @@ def main():
         print(f"running {topic}", file=sys.stderr)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             try:
-                rows += pool.submit(measure, topic).result()
+                rows += pool.submit(measure, topic, topics()[topic]).result()
             except Exception as error:
                 traceback.print_exc()
                 failures.append(f"{topic} failed: {error!r}")

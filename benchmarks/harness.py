@@ -47,6 +47,6 @@ def peak_memory_mb(pid="self"):
     return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
 
-def measure(topic):
-    results = import_module(f"benchmarks.{topic}").run()
+def measure(topic, module):
+    results = import_module(module).run()
     return [{"topic": topic, **asdict(r), "ratio": r.ratio, "met": r.met} for r in results]

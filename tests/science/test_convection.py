@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from benchmarks.accuracy import convection as study
 from opsd.science import thermodynamics as thermo
 from opsd.science.convection import cape_cin, precipitable_water
 from opsd.science.grids import PRESSURE_LEVELS as LEVELS
+from tests.science import columns as study
 
 pytestmark = pytest.mark.filterwarnings("ignore:Interpolation point out of data bounds")  # MetPy's
 

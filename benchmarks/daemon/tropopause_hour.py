@@ -5,9 +5,9 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.full_granules import SLOT, agri_disk
 from benchmarks.harness import Result, best_of, peak_memory_mb
-from benchmarks.readers import satpy_agri
+from benchmarks.steps.full_granules import SLOT, agri_disk
+from benchmarks.steps.readers import satpy_agri
 from opsd.daemon.worker.messages import Job, Task
 from opsd.daemon.worker.run import run_job
 from opsd.ledger.inputs import Input

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.full_granules import SLOT, agri_disk
 from benchmarks.harness import Result, peak_memory_mb
-from benchmarks.profiles_hour import write_hour
+from benchmarks.steps.full_granules import SLOT, agri_disk
+from benchmarks.steps.profiles_hour import write_hour
 from opsd.config import load_config
 from opsd.daemon.instance import Instance
 from opsd.ledger import facts

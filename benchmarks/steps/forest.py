@@ -11,7 +11,7 @@ import lightgbm
 import numpy as np
 
 from benchmarks.harness import Result, best_of
-from benchmarks.paper_model import lightgbm_file, onnx_predictor, synthetic_rows
+from benchmarks.steps.paper_model import lightgbm_file, onnx_predictor, synthetic_rows
 from opsd.science.forest import Forest
 
 ROWS = 50_000

@@ -4,7 +4,7 @@ Ours goes from twelve simulated full-disk files to the product's bytes, in a pro
 charged only for the ten channels, the models and one CAPE: no peer reads the profile files. One model trained
 on the hour's own rows stands for all 81; ours maps separate copies, while the chain keeps one warm.
 ONNX Runtime would take minutes, so `run` times it on every ninth model and scales by rows.
-`python -m benchmarks.profiles_hour` times it on all.
+`python -m benchmarks.steps.profiles_hour` times it on all.
 """
 
 import multiprocessing
@@ -34,7 +34,7 @@ SETTINGS = ProfileSettings(threads=THREADS)
 
 
 def write_hour(folder):
-    from benchmarks.full_granules import SLOT, ami_disks, profile_file
+    from benchmarks.steps.full_granules import SLOT, ami_disks, profile_file
     from opsd.simulate import ami
 
     view = ami.VIEWS["fd020ge"]
@@ -56,7 +56,7 @@ def rows_by_level(columns):
 
 def stand_in_model(levels):
     """Trained on rows of every level, so that the hour's rows spread over its leaves."""
-    from benchmarks.paper_model import TRAINING_ROWS, trained
+    from benchmarks.steps.paper_model import TRAINING_ROWS, trained
 
     def training_data():
         rng = np.random.default_rng(0)
@@ -101,9 +101,9 @@ def our_hour(paths, bundle):
 
 def peers_hour(paths, scene, columns, model_file, onnx_every):
     """The seconds of each link of the chain."""
-    from benchmarks.convection import sharplib_cape
-    from benchmarks.paper_model import onnx_predictor
-    from benchmarks.readers import fastest_satpy
+    from benchmarks.steps.convection import sharplib_cape
+    from benchmarks.steps.paper_model import onnx_predictor
+    from benchmarks.steps.readers import fastest_satpy
 
     channels, kelvin = [channel.upper() for channel in CHANNELS], scene["brightness_temperature"].values
     satpy, reading = fastest_satpy("ami_l1b", paths[: len(CHANNELS)], channels, profile_grid(), kelvin, 1)

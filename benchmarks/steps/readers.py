@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.full_granules import agri_disk, ami_disks, profile_file
 from benchmarks.harness import Result, best_of, peak_memory_mb
+from benchmarks.steps.full_granules import agri_disk, ami_disks, profile_file
 from opsd.imagers.agri import CHANNELS
 from opsd.imagers.ami import CALIBRATIONS
 from opsd.pipelines import find_pipeline

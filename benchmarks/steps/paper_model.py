@@ -5,7 +5,7 @@ from pathlib import Path
 import lightgbm
 import numpy as np
 
-CACHE = Path(__file__).parent.parent / "build" / "cache"
+CACHE = Path(__file__).parents[2] / "build" / "cache"
 TREES, LEAVES, FEATURES = 500, 1024, 16
 TRAINING_ROWS = 100_000
 MISSING_SHARE = 0.1

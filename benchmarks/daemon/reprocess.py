@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
+from benchmarks.daemon.sites import archive_scenes
 from benchmarks.harness import Result, peak_memory_mb
-from benchmarks.sites import archive_scenes
 from opsd.config import load_config
 from opsd.formats.netcdf import to_bytes
 from opsd.ledger import requests

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 import pandas as pd
 
-from benchmarks.sites import Stopwatch, at_two_sizes
+from benchmarks.daemon.sites import Stopwatch, at_two_sizes
 from opsd.times import HOUR, floor_hour
 from tests.daemon.rig import TW3, Rig
 from tests.pipelines.profiles.stand_in import activate_stand_in

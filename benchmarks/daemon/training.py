@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from benchmarks.sites import Stopwatch, archive_scenes, at_two_sizes
+from benchmarks.daemon.sites import Stopwatch, archive_scenes, at_two_sizes
 from opsd.times import hours
 from tests.daemon.rig import PROFILES, TROPOPAUSE, Rig
 

@@ -1,7 +1,7 @@
 from datetime import UTC, datetime
 
-from benchmarks.accuracy.arrivals import expected, real_arrivals, replay
 from opsd.times import HOUR
+from tests.daemon.arrivals import expected, real_arrivals, replay
 
 DAY = datetime(2020, 7, 24, tzinfo=UTC)
 
