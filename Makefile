@@ -15,6 +15,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m scripts.check_structure
 
 faults: .venv/installed-dev
 	OPSD_TEST_LONG=1 $(BIN)/pytest --capture=no tests/faults

@@ -203,7 +203,7 @@ class Registry:
     def rollback(self, pipeline: str, station: str | None, by: str) -> Bundle:
         """Undo the latest activation, of one station's own model if named. Gives the model that stops."""
         self.reload()
-        stack = [b for b in self.active(pipeline) if not station or b.manifest.validity.station == station]
+        stack = [b for b in self.active(pipeline) if station in (None, b.manifest.validity.station)]
         if not stack:
             raise OpsdError(f"{station or pipeline} has no active model of its own to roll back")
         for successor in _first_valid(stack[0], [b for b in self.active(pipeline) if b is not stack[0]]):
