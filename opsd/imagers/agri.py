@@ -19,6 +19,11 @@ CHANNELS = {
     "FY-4A": ("C09", "C10", "C11", "C12", "C13", "C14"),
     "FY-4B": ("C09", "C10", "C11", "C12", "C13", "C14", "C15"),
 }
+# In um.
+WAVELENGTHS = {
+    "FY-4A": (6.25, 7.1, 8.5, 10.7, 12.0, 13.5),
+    "FY-4B": (6.25, 6.95, 7.42, 8.55, 10.8, 12.0, 13.3),
+}
 DISK_SIZE = 2748
 COUNTS = 4096
 # The files' own sampling angles are rounded, which would misplace 40N by two lines.

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from opsd.imagers.agri import CHANNELS, COUNTS, DISK_SIZE, disk_view
+from opsd.imagers.agri import CHANNELS, COUNTS, DISK_SIZE, WAVELENGTHS, disk_view
 from opsd.science.grids import TROPOPAUSE_GRID
 from opsd.science.navigation import Window
 from opsd.science.regridding import plan_grid
@@ -18,10 +18,6 @@ from opsd.simulate.fields import Field, sample, to_counts
 from opsd.storage.atomic import replacing
 
 LONGITUDES = {"FY-4A": 104.7, "FY-4B": 105.0}
-WAVELENGTHS = {
-    "FY-4A": (6.25, 7.1, 8.5, 10.7, 12.0, 13.5),
-    "FY-4B": (6.25, 6.95, 7.42, 8.55, 10.8, 12.0, 13.3),
-}
 DISK: Window = slice(0, DISK_SIZE), slice(0, DISK_SIZE)
 # Each kind of scan's part of the disk, and its length in seconds.
 SCANS: dict[str, tuple[Window, int]] = {
