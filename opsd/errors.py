@@ -15,6 +15,10 @@ class StoreError(OpsdError):
     """A store or source did not answer: retry, and never count it against an input."""
 
 
+class LostObjectError(OpsdError):
+    """The store answers, but no longer has a scene or product whole."""
+
+
 class NotReadyError(OpsdError):
     """The file is still being written: wait."""
 

@@ -92,6 +92,8 @@ def _jump(now: Glimpse, earlier: Sequence[Glimpse]) -> str:
 
     So a return to the old level passes at once, and a new level passes once it has become the usual one.
     """
+    if np.isnan(now.kelvin).all():
+        return ""
     chain = [other for other in earlier if (other.is_whole & now.is_whole).any()]
     if not chain:
         return ""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opsd.contract.scenes import Scenes
-from opsd.errors import BadInputError, OpsdError, StoreError
+from opsd.errors import BadInputError, LostObjectError, StoreError
 from opsd.ledger.scenes import SceneRecord
 from opsd.processing import keys
 from opsd.series import Series, SlotId
@@ -19,10 +19,6 @@ from opsd.storage.store import open_store
 
 if TYPE_CHECKING:
     from xarray import Dataset
-
-
-class LostObjectError(OpsdError):
-    """The store answers, but no longer has a scene or product whole."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +38,8 @@ class Archive:
         return self._load(keys.scene_key(pipeline, station, slot))
 
     def scenes(self, records: Mapping[SlotId, SceneRecord]) -> Scenes:
-        return Scenes({slot: partial(self._cached, slot, record.sha256) for slot, record in records.items()})
+        versions = {slot: record.sha256 for slot, record in records.items()}
+        return Scenes({slot: partial(self._cached, slot, versions[slot]) for slot in versions}, versions)
 
     def _cached(self, slot: SlotId, sha256: str) -> "Dataset":
         from opsd.formats.netcdf import from_bytes

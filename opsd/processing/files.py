@@ -9,9 +9,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from opsd.errors import BadInputError, NotReadyError, Refusal, StoreError, describe
+from opsd.errors import BadInputError, LostObjectError, NotReadyError, Refusal, StoreError, describe
 from opsd.ledger.inputs import Input, InputState
-from opsd.processing.archive import LostObjectError
 from opsd.settings.base import PipelineSettings
 from opsd.storage.sources import local_copy
 

@@ -14,10 +14,10 @@ import xarray as xr
 from opsd.contract.intake import Granules, Ingested, Least, Mode, Tables
 from opsd.contract.pipeline import Pipeline
 from opsd.contract.scenes import Scenes
+from opsd.errors import LostObjectError
 from opsd.ledger.inputs import Input, InputState
 from opsd.pipelines import find_pipeline
 from opsd.processing import granules
-from opsd.processing.archive import LostObjectError
 from opsd.processing.files import FileReader, FileResult
 from opsd.processing.fingerprints import scene_recipe
 from opsd.series import SlotId

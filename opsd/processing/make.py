@@ -12,7 +12,7 @@ import xarray as xr
 
 from opsd import __version__
 from opsd.contract.pipeline import Pipeline
-from opsd.contract.scenes import Scenes
+from opsd.contract.scenes import SUSPECT, Scenes, suspicion_of
 from opsd.errors import BadInputError, Refusal
 from opsd.pipelines import find_pipeline, load_verified
 from opsd.registry.bundle import Bundle, Traits, open_bundle
@@ -59,6 +59,7 @@ def make_product(
     optional = {
         "license": "\n".join(licences),
         "opsd_simulated": "opsd_simulated" in scene.attrs and "true",
+        SUSPECT: suspicion_of(scene),
         "model_gate": overridden and "overridden: this model was activated against the gate's verdict",
     }
     return product.assign_attrs(

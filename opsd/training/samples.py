@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from opsd.config import Config
+from opsd.contract.scenes import SUSPECT
 from opsd.contract.training import Sample
 from opsd.digests import fingerprint
 from opsd.errors import OpsdError
@@ -114,7 +115,7 @@ class _Scene:
         if scene is None:
             lack = f"{self.slot.series.name} no longer has values for {format_time(self.slot.slot)}"
             raise OpsdError(f"{lack}; run `opsd reprocess {self.slot.pipeline}`")
-        return scene
+        return scene.drop_vars(SUSPECT).where(False) if SUSPECT in scene else scene
 
 
 @dataclass(frozen=True)

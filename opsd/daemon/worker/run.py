@@ -7,7 +7,7 @@ from collections.abc import Callable
 import xarray as xr
 
 from opsd.contract.intake import Granules
-from opsd.contract.scenes import Scenes
+from opsd.contract.scenes import Scenes, suspicion_of
 from opsd.daemon.worker.messages import Job, Outcome, Result, Task
 from opsd.digests import fingerprint
 from opsd.errors import OpsdError, StoreError, describe
@@ -92,7 +92,7 @@ def _make(job: Job, scenes: Scenes, reader: FileReader, outcome: Outcome) -> Res
         recipe = product_recipe(job.pipeline, job.settings, record.recipe)
         digest = record.digest if scene is scenes[job.slot] else values_digest(scene)
         mark = fingerprint(digest, record.traits, model, recipe)
-        degraded = granules.shortfall(intake, scenes[job.slot], job.settings)
+        degraded = suspicion_of(scene) or granules.shortfall(intake, scenes[job.slot], job.settings)
         if mark == job.current:
             return Result.UNCHANGED
     with reader.stage("infer"):

@@ -5,6 +5,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from opsd.contract.product import check_limits, flags_where
+from opsd.contract.scenes import SUSPECT
 from opsd.errors import BadProductError
 from opsd.pipelines.profiles.columns import PRESSURE, SHAPE, VARIABLES, Columns, Floats, scene_columns
 from opsd.pipelines.profiles.consistency import reconcile
@@ -23,7 +24,9 @@ def load_model(bundle: Bundle) -> Model:
 
 def infer(scene: xr.Dataset, model: Model | None, settings: ProfileSettings) -> xr.Dataset:
     columns = scene_columns(scene)
-    flags = _quality_flags(columns, model)
+    if SUSPECT in scene:
+        model = None
+    flags = _quality_flags(columns, model, SUSPECT in scene)
     served = columns.has_profile & (flags & Flag.UNREFINED == 0)
     profiles = unrefined = reconcile(columns.profiles)
     derived = derived_unrefined = diagnostics(unrefined, columns.surface_pressure)
@@ -67,12 +70,13 @@ def validate(product: xr.Dataset) -> None:
         raise BadProductError("relative_humidity disagrees with air_temperature and mixing_ratio")
 
 
-def _quality_flags(columns: Columns, model: Model | None) -> NDArray[np.int16]:
+def _quality_flags(columns: Columns, model: Model | None, is_suspect: bool) -> NDArray[np.int16]:
     has_profile = columns.has_profile
     conditions = {
         Flag.INCOMPLETE_PROFILE: _has_gap(columns.profiles[0], columns.surface_pressure),
         Flag.CHANNEL_MISSING: np.isnan(columns.surface[: len(CHANNELS)]).any(axis=0),
         Flag.CLOUD_MASK_MISSING: np.isnan(columns.feature("cloud_mask")),
+        Flag.SUSPECT_IMAGE: has_profile & is_suspect,
     }
     if model is None:
         conditions[Flag.UNREFINED] = has_profile

@@ -7,6 +7,7 @@ from opsd.contract.intake import Granule, GranuleReader, Granules, InputSet
 from opsd.contract.pipeline import Pipeline
 from opsd.contract.serving import Plotting, Serving
 from opsd.contract.training import Evaluation, References, Training
+from opsd.pipelines import image_history
 from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.series import HOURLY
 
@@ -78,6 +79,8 @@ PIPELINE = Pipeline(
     settings=ProfileSettings,
     calendar=HOURLY,
     intake=Granules(identify, input_sets, _reader),
+    needs=image_history.needs,
+    compose=image_history.compose,
     prepare_version=1,
     algorithm_version=1,
     scene_settings=frozenset({"south", "north", "west", "east"}),

@@ -25,6 +25,7 @@ class Flag(IntFlag):
     OUTSIDE_MODEL_DOMAIN = auto()
     DRIFT = auto()
     INCOMPLETE_PROFILE = auto()
+    SUSPECT_IMAGE = auto()
 
 
 def _flagged(*names: Any, attrs: Mapping[str, str] = {}, **rest: Any) -> Variable:
