@@ -10,7 +10,7 @@ import xarray as xr
 
 from opsd.errors import BadInputError, BadProductError, Refusal
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FILL = np.int16(-32768)
 
 

@@ -16,8 +16,8 @@ from opsd.pipelines.stations.ingest.clock import file_offset, stamp_kind, steps_
 from opsd.pipelines.stations.ingest.daylight import clock_notes, format_offset, hours_late
 from opsd.pipelines.stations.ingest.fates import Fate, column_fates
 from opsd.pipelines.stations.ingest.layouts import known_layout
+from opsd.pipelines.stations.ingest.rows import table_rows
 from opsd.pipelines.stations.ingest.samples import setting_for
-from opsd.pipelines.stations.prepare import table_rows
 from opsd.pipelines.stations.settings import StationSettings
 
 _PLACE = {"latitude": "degrees north", "longitude": "degrees east", "elevation": "metres"}

@@ -2,39 +2,59 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
 from opsd.contract.intake import Ingested
 from opsd.errors import BadInputError, Refusal
 from opsd.formats.tables.header import Layout
-from opsd.formats.tables.reader import Table, read_tables
+from opsd.formats.tables.reader import Reading, read_tables
 from opsd.pipelines.stations.ingest.clock import HOUR, utc_stamps, widest_offset
 from opsd.pipelines.stations.ingest.columns import choose_columns
 from opsd.pipelines.stations.ingest.month import checked_month
 from opsd.pipelines.stations.ingest.notes import absent_columns, table_notes, why_nothing_is_used
-from opsd.pipelines.stations.ingest.rows import (
-    Rows,
-    by_layout,
-    changed_stamps,
-    file_name,
-    from_scene,
-    strays,
-    superseded,
-    to_scene,
-)
+from opsd.pipelines.stations.ingest.rows import Rows, by_layout, file_name, strays, table_rows
 from opsd.pipelines.stations.pipeline import MARGIN_HOURS
 from opsd.pipelines.stations.settings import StationSettings
+from opsd.pipelines.stations.stored.counting import changed_times, counting
+from opsd.pipelines.stations.stored.delivery import Delivery, NeedsWholeFileError
+from opsd.pipelines.stations.stored.scene import Decision, Stored, names_file
 from opsd.times import months, next_month
 
 # The rows that a month reads: its margin, and the rows that straddle the margin's ends.
 _REACH = (MARGIN_HOURS + 2) * HOUR
+
+
+@dataclass
+class _Changes:
+    """The scenes that one operation changes, and the months whose products that bears on."""
+
+    settings: StationSettings
+    scenes: dict[str, xr.Dataset] = field(default_factory=dict)
+    months: set[datetime] = field(default_factory=set)
+    newest: datetime | None = None
+
+    def record(self, label: str, before: Stored, after: Stored) -> None:
+        blocks = counting(after, self.settings)
+        stamps = np.unique(
+            np.concatenate([np.empty(0, int), *(utc_stamps(r, self.settings) for r in blocks)])
+        )
+        if len(trusted := stamps[~strays(stamps)]):
+            self.newest = max(_time(trusted[-1]), self.newest or _time(trusted[-1]))
+        if after.size == before.size and after.decisions == before.decisions:
+            return
+        self.scenes[label] = after.to_scene(self.settings.name)
+        if len(times := changed_times(counting(before, self.settings), blocks, self.settings)):
+            self.months.update(months(_time(times.min() - _REACH), _time(times.max() + _REACH + 1)))
+
+    def result(self, cursor: dict[str, Any], notes: Iterable[str] = ()) -> Ingested:
+        return Ingested(self.scenes, cursor, frozenset(self.months), self.newest, tuple(dict.fromkeys(notes)))
 
 
 def ingest(
@@ -43,78 +63,95 @@ def ingest(
     cursor: Mapping[str, Any],
     scenes: Mapping[str, xr.Dataset],
     settings: StationSettings,
+    now: datetime | None = None,
 ) -> Ingested:
-    reading = read_tables(path, cursor, settings.reading)
+    now = now or datetime.now(UTC)
+    try:
+        return _ingest(read_tables(path, cursor, settings.reading), origin, cursor, scenes, settings, now)
+    except NeedsWholeFileError:
+        return _ingest(read_tables(path, {}, settings.reading), origin, cursor, scenes, settings, now)
+
+
+def _ingest(
+    reading: Reading,
+    origin: str,
+    cursor: Mapping[str, Any],
+    scenes: Mapping[str, xr.Dataset],
+    settings: StationSettings,
+    now: datetime,
+) -> Ingested:
     blocks = [table_rows(table, origin) for table in reading.tables]
     if not reading.appended and not any(choose_columns(rows.layout, settings) for rows in blocks):
         raise BadInputError(Refusal.FOREIGN, why_nothing_is_used(blocks[0], settings))
-    # What a rewritten file no longer holds goes, if it lies among the rows that it does hold.
-    rewritten: dict[str, NDArray[np.int64]] = {}
-    for rows in () if reading.appended else blocks:
-        rewritten[rows.origins[0]] = np.union1d(rows.stamps, rewritten.get(rows.origins[0], rows.stamps))
+    delivery = Delivery(blocks, reading.appended, cursor.get("order", {}), scenes, settings, now)
+    changes = _Changes(settings)
+    known: set[Layout] = set()
+    latest: Sequence[Rows] = []
+    for label in delivery.labels:
+        before = _stored(label, scenes)
+        after = delivery.added_to(before, label)
+        changes.record(label, before, after)
+        known |= {rows.layout for rows in before.blocks}
+        latest = after.blocks
 
-    changed: dict[str, xr.Dataset] = {}
-    slots: set[datetime] = set()
-    latest: list[Rows] = []
-    stamps = [np.empty(0, np.int64)]
-    stored: set[Layout] = set()
-    for label, added in _by_month(blocks):
-        before = from_scene(scenes[label]) if label in scenes else []
-        stored |= {rows.layout for rows in before}
-        latest = by_layout([*(_outliving(rows, rewritten) for rows in before), *added])
-        stamps += [utc_stamps(rows, settings) for rows in latest]
-        if len(differing := changed_stamps(before, latest)):
-            changed[label] = to_scene(latest, settings.name)
-            offsets = np.concatenate([rows.stamps - utc_stamps(rows, settings) for rows in before + latest])
-            slots.update(
-                months(
-                    _time(differing.min() - offsets.max() - _REACH),
-                    _time(differing.max() - offsets.min() + _REACH + 1),
-                )
-            )
-    every = np.unique(np.concatenate(stamps))
-    trusted = every[~strays(every)]
-    notes = list(reading.notes)
+    notes = [*reading.notes, *delivery.notes()]
     # A file that grows is not told again.
-    for table, rows in () if reading.appended else zip(reading.tables, blocks, strict=True):
-        notes += table_notes(rows, table.texts, settings, is_new=rows.layout not in stored)
-        notes += _stamp_notes(table)
-    notes += () if reading.appended else absent_columns([*blocks, *latest], settings)
-    newest = _time(trusted[-1]) if len(trusted) else None
-    return Ingested(changed, reading.cursor, frozenset(slots), newest, tuple(dict.fromkeys(notes)))
+    if not reading.appended:
+        for table, rows in zip(reading.tables, blocks, strict=True):
+            notes += table_notes(rows, table.texts, settings, is_new=rows.layout not in known)
+            notes += _stray_notes(rows)
+        notes += absent_columns([*blocks, *latest], settings)
+    return changes.result(reading.cursor and {**reading.cursor, "order": delivery.order()}, notes)
+
+
+def forget(
+    name: str,
+    undo: bool,
+    scenes: Mapping[str, xr.Dataset],
+    settings: StationSettings,
+    now: datetime | None = None,
+) -> Ingested:
+    """Take the rows of a file out of the record, or put them back. `name` is its name or its whole path."""
+    record = {label: Stored.from_scene(scenes[label]) for label in scenes}
+    origins = {origin for stored in record.values() for rows in stored.blocks for origin in rows.origins}
+    if not any(names_file(name, origin) for origin in origins):
+        examples = ", ".join(sorted({file_name(origin) for origin in origins})[-5:]) or "none yet"
+        cause = f"no row of {settings.name} comes from a file {name!r}; its files include {examples}"
+        raise BadInputError(Refusal.FOREIGN, cause)
+    earlier = [decision.time for stored in record.values() for decision in stored.decisions.values()]
+    moment = max([int(1000 * (now or datetime.now(UTC)).timestamp()), *(time + 1 for time in earlier)])
+    changes = _Changes(settings)
+    # Every month gets the decision, since the file may yet bring rows for any of them.
+    for label, before in record.items():
+        decisions = {**before.decisions, name: Decision(moment, forgotten=not undo)}
+        changes.record(label, before, replace(before, decisions=decisions))
+    return changes.result({})
+
+
+def merge(
+    scene: xr.Dataset, label: str, scenes: Mapping[str, xr.Dataset], settings: StationSettings
+) -> Ingested:
+    """Add to the month `label` whatever another copy of its scene has, and it lacks."""
+    before = _stored(label, scenes)
+    changes = _Changes(settings)
+    changes.record(label, before, before.merged(Stored.from_scene(scene)))
+    return changes.result({})
+
+
+def _stored(label: str, scenes: Mapping[str, xr.Dataset]) -> Stored:
+    """A month without a scene begins with the operator's decisions, as the nearest month has them."""
+    if label in scenes:
+        return Stored.from_scene(scenes[label])
+    nearest = min(scenes, key=lambda other: (other > label, abs(int(other) - int(label))), default=None)
+    return Stored([], Stored.from_scene(scenes[nearest]).decisions if nearest else {})
 
 
 def _time(seconds: Any) -> datetime:
     return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=int(seconds))
 
 
-def table_rows(table: Table, origin: str) -> Rows:
-    origin = f"{origin}#{table.member}" if table.member else origin
-    own = np.zeros(len(table.stamps), np.int32)
-    return Rows(table.layout, table.stamps, table.spans, table.values, own, (origin,))
-
-
-def _by_month(blocks: Sequence[Rows]) -> Iterator[tuple[str, list[Rows]]]:
-    labels = [rows.stamps.astype("datetime64[s]").astype("datetime64[M]") for rows in blocks]
-    positions: dict[Any, list[tuple[Rows, Any]]] = {}
-    for rows, own in zip(blocks, labels, strict=True):
-        order = np.argsort(own, kind="stable")
-        for index in np.split(order, np.flatnonzero(np.diff(own[order])) + 1):
-            positions.setdefault(own[index[0]], []).append((rows, index))
-    for month in sorted(positions):
-        yield str(month).replace("-", ""), [rows[index] for rows, index in positions[month]]
-
-
-def _outliving(rows: Rows, rewritten: Mapping[str, NDArray[np.int64]]) -> Rows:
-    for origin in rewritten.keys() & set(rows.origins):
-        rows = rows[~(rows.come_from(origin) & superseded(rows.stamps, rewritten[origin]))]
-    return rows
-
-
-def _stamp_notes(table: Table) -> Iterator[str]:
-    stamps = np.unique(table.stamps)
-    if repeats := len(table.stamps) - len(stamps):
-        yield f"{repeats} rows repeat a stamp; the last row of each counts (for summer time, set timezone)"
+def _stray_notes(rows: Rows) -> Iterator[str]:
+    stamps = np.unique(rows.stamps)
     if 0 < len(alone := stamps[strays(stamps)]) < len(stamps):
         example = f"{_time(alone[0]):%Y-%m-%d %H:%M}"
         yield f"{len(alone)} rows are over a day from any other and are not used, such as {example}"
@@ -131,7 +168,7 @@ def month_scene(
     blocks = by_layout(
         _within(rows, first - _REACH, end + _REACH, settings)
         for label in _labels(first - _REACH - offset, end + _REACH + offset, scenes)
-        for rows in from_scene(scenes[label])
+        for rows in counting(Stored.from_scene(scenes[label]), settings)
     )
     scene = checked_month(blocks, month, settings)
     return None if scene is None else scene.assign_attrs(inputs=json.dumps(_inputs(blocks)))

@@ -19,6 +19,7 @@ PLACE = {"name": "Test", "latitude": 38.1, "longitude": -121.6, "elevation": 0, 
 class Station:
     def __init__(self, folder=None, **settings):
         self.folder = folder
+        self.now = None
         self.configure(**settings)
         self.scenes, self.cursors, self.months, self.notes = {}, {}, set(), []
 
@@ -29,7 +30,7 @@ class Station:
     def read(self, *paths):
         for path in paths:
             cursor = json.loads(self.cursors.get(path, "{}"))
-            self.last = prepare.ingest(Path(path), str(path), cursor, self.scenes, self.settings)
+            self.last = prepare.ingest(Path(path), str(path), cursor, self.scenes, self.settings, self.now)
             self.cursors[path] = json.dumps(self.last.cursor)
             self.scenes |= self.last.scenes
             self.months |= self.last.months
@@ -37,9 +38,15 @@ class Station:
         return self
 
     def write(self, content, name="log.csv", mode="wb"):
+        (self.folder / name).parent.mkdir(exist_ok=True)
         with (self.folder / name).open(mode) as file:
             file.write(content.encode() if isinstance(content, str) else content)
         return self.read(self.folder / name)
+
+    def forget(self, name, undo=False):
+        self.last = prepare.forget(name, undo, self.scenes, self.settings)
+        self.scenes |= self.last.scenes
+        return self
 
     def products(self, model=None):
         scenes = {

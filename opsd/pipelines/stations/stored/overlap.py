@@ -1,0 +1,68 @@
+"""Rows that fall on times which other rows have measured: are they a correction, or another time's weather?
+
+`old` and `new` are always of one layout, with rising stamps.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opsd.pipelines.stations.ingest.rows import Rows, digests_of
+
+Mask = NDArray[np.bool_]
+# A column that is equal in this share of at least this many rows is so by no accident.
+_EQUAL_SHARE, _LEAST_ROWS = 0.9, 6
+
+
+def usual_step(stamps: NDArray[np.int64]) -> float:
+    """Of rising stamps; 0 if there are fewer than two."""
+    return float(np.median(np.diff(stamps))) if len(stamps) > 1 else 0
+
+
+def between(stamps: NDArray[np.int64], posts: NDArray[np.int64], widest: float) -> Mask:
+    """Which stamps are one of the rising `posts`, or lie between two that are at most `widest` apart."""
+    after = np.searchsorted(posts, stamps)
+    padded = np.r_[-np.inf, posts, np.inf]
+    return (padded[after + 1] == stamps) | (padded[after + 1] - padded[after] <= widest)
+
+
+def clashes(old: Rows, new: Rows) -> Mask:
+    """Which new rows contradict the old. One that only fills in what an old row lacked does not."""
+    clashing = between(new.stamps, old.stamps, 1.5 * usual_step(old.stamps))
+    _, i, j = np.intersect1d(old.stamps, new.stamps, assume_unique=True, return_indices=True)
+    clashing[j] = (np.isfinite(old.values[:, i]) & (old.values[:, i] != new.values[:, j])).any(axis=0)
+    return clashing
+
+
+def same_measurements(old: Rows, new: Rows) -> bool:
+    """Whether the two agree more than the weather of two different times would."""
+    columns = _changing_columns(old)
+    _, i, j = np.intersect1d(old.stamps, new.stamps, assume_unique=True, return_indices=True)
+    before, after = old.values[columns][:, i], new.values[columns][:, j]
+    # Two nights without sun, or two hours without rain, have nothing to do with each other.
+    telling = np.isfinite(before) & np.isfinite(after) & ((before != 0) | (after != 0))
+    compared, equal = telling.sum(axis=1), (telling & (before == after)).sum(axis=1)
+    most_cells_agree = 0 < compared.sum() <= 2 * equal.sum()
+    one_column_agrees = ((compared >= _LEAST_ROWS) & (equal >= _EQUAL_SHARE * compared)).any()
+    return bool(
+        most_cells_agree or one_column_agrees or _is_restamped(old.values[columns], new.values[columns])
+    )
+
+
+def _changing_columns(rows: Rows) -> Mask:
+    """Those that differ from most rows to the next, unlike a serial number or a battery's voltage."""
+    earlier, later = rows.values[:, :-1], rows.values[:, 1:]
+    known = np.isfinite(earlier) & np.isfinite(later)
+    changing = 2 * (known & (earlier != later)).sum(axis=1) > known.sum(axis=1)
+    return changing if changing.any() else np.ones(len(changing), bool)
+
+
+def _is_restamped(old: NDArray[np.float32], new: NDArray[np.float32]) -> bool:
+    """Whether most of the shorter series occurs in the other, at any times."""
+
+    def sequences(values: NDArray[np.float32]) -> NDArray[np.uint64]:
+        rows = digests_of(list(np.nan_to_num(values).view(np.uint32)))
+        return np.unique(digests_of([rows[:-2], rows[1:-1], rows[2:]]))
+
+    ours, theirs = sequences(old), sequences(new)
+    fewest = min(len(ours), len(theirs))
+    return fewest >= _LEAST_ROWS and 2 * len(np.intersect1d(ours, theirs, assume_unique=True)) > fewest
