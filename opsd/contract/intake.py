@@ -135,8 +135,21 @@ class TableReader(Protocol[S_contra]):
         cursor: Mapping[str, Any],
         scenes: Mapping[str, "Dataset"],
         settings: S_contra,
+        now: datetime | None = None,
+        afresh: bool = False,
     ) -> Ingested:
-        """Read a new, grown or rewritten file, or raise BadInputError. `origin` names it for good."""
+        """Read a new, grown or rewritten file, or raise BadInputError. `origin` names it for good.
+
+        With `afresh`, all of it is read, even what the cursor has seen.
+        """
+
+    def forget(self, name: str, undo: bool, scenes: Mapping[str, "Dataset"], settings: S_contra) -> Ingested:
+        """Take out the rows of the files of this name or path, or put them back. BadInputError if none."""
+
+    def merge(
+        self, scene: "Dataset", label: str, scenes: Mapping[str, "Dataset"], settings: S_contra
+    ) -> Ingested:
+        """Add to `scenes[label]` whatever another copy of that scene has, and it lacks."""
 
 
 @dataclass(frozen=True)

@@ -110,8 +110,10 @@ def _ingest_tables(
     known = ChainMap(changed, cast(Any, scenes.by_label(slot.series, pipeline.calendar)))
 
     def read(item: Input, path: Path) -> Ingested:
-        cursor = json.loads(item.cursor) if item.cursor and item.recipe == recipe else {}
-        found = intake.reader().ingest(path, item.entry.url, cursor, known, reader.settings)
+        cursor = json.loads(item.cursor or "{}")
+        found = intake.reader().ingest(
+            path, item.entry.url, cursor, known, reader.settings, reader.now, afresh=item.recipe != recipe
+        )
         for scene in found.scenes.values():
             reader.check_origin(scene)
         return found

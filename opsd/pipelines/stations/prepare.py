@@ -64,10 +64,12 @@ def ingest(
     scenes: Mapping[str, xr.Dataset],
     settings: StationSettings,
     now: datetime | None = None,
+    afresh: bool = False,
 ) -> Ingested:
     now = now or datetime.now(UTC)
+    reading = read_tables(path, {} if afresh else cursor, settings.reading)
     try:
-        return _ingest(read_tables(path, cursor, settings.reading), origin, cursor, scenes, settings, now)
+        return _ingest(reading, origin, cursor, scenes, settings, now)
     except NeedsWholeFileError:
         return _ingest(read_tables(path, {}, settings.reading), origin, cursor, scenes, settings, now)
 
@@ -84,6 +86,9 @@ def _ingest(
     if not reading.appended and not any(choose_columns(rows.layout, settings) for rows in blocks):
         raise BadInputError(Refusal.FOREIGN, why_nothing_is_used(blocks[0], settings))
     delivery = Delivery(blocks, reading.appended, cursor.get("order", {}), scenes, settings, now)
+    if cursor and reading.cursor and cursor["options"] != reading.cursor["options"]:
+        # The settings for reading it have changed, and the operator expects its rows to.
+        delivery.take_for_correction()
     changes = _Changes(settings)
     known: set[Layout] = set()
     latest: Sequence[Rows] = []
@@ -104,13 +109,7 @@ def _ingest(
     return changes.result(reading.cursor and {**reading.cursor, "order": delivery.order()}, notes)
 
 
-def forget(
-    name: str,
-    undo: bool,
-    scenes: Mapping[str, xr.Dataset],
-    settings: StationSettings,
-    now: datetime | None = None,
-) -> Ingested:
+def forget(name: str, undo: bool, scenes: Mapping[str, xr.Dataset], settings: StationSettings) -> Ingested:
     """Take the rows of a file out of the record, or put them back. `name` is its name or its whole path."""
     record = {label: Stored.from_scene(scenes[label]) for label in scenes}
     origins = {origin for stored in record.values() for rows in stored.blocks for origin in rows.origins}
@@ -119,7 +118,7 @@ def forget(
         cause = f"no row of {settings.name} comes from a file {name!r}; its files include {examples}"
         raise BadInputError(Refusal.FOREIGN, cause)
     earlier = [decision.time for stored in record.values() for decision in stored.decisions.values()]
-    moment = max([int(1000 * (now or datetime.now(UTC)).timestamp()), *(time + 1 for time in earlier)])
+    moment = max([int(1000 * datetime.now(UTC).timestamp()), *(time + 1 for time in earlier)])
     changes = _Changes(settings)
     # Every month gets the decision, since the file may yet bring rows for any of them.
     for label, before in record.items():

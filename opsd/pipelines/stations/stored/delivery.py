@@ -95,6 +95,11 @@ class Delivery:
         """The months that it has rows for, in order."""
         return sorted({label for rows in self._tables for label in _labels(rows)})
 
+    def take_for_correction(self) -> None:
+        """Let it replace the file's stored rows, however little they agree."""
+        for run in self._runs:
+            run.corrects = run.is_first
+
     def added_to(self, stored: Stored, label: str) -> Stored:
         """Call this for each of `labels` in turn."""
         added: list[Rows] = []

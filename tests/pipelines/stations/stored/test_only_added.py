@@ -111,6 +111,13 @@ def test_a_correction_wins_and_the_earlier_rows_stay_stored(station, corrected):
     assert before < facts(station)
 
 
+def test_a_file_that_is_read_by_other_settings_replaces_its_rows(tmp_path):
+    both = pd.concat([(ROWS + 0.5).assign(site="A"), ROWS[50:].assign(site="B")])
+    station = Station(tmp_path, where={"site": "A"}).write(both.to_csv())
+    station.configure(where={"site": "B"}).read(tmp_path / "log.csv")
+    assert_published(station, pd.concat([ROWS[:50] + 0.5, ROWS[50:]]))
+
+
 def test_a_corrected_row_may_be_appended(station):
     corrected = ROWS[100:101].assign(Ta=3.21)
     station.write(lines(corrected), mode="ab")
