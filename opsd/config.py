@@ -33,6 +33,7 @@ class Config(Section):
     poll_seconds: float = Field(default=30, gt=0)
     settle_seconds: float = Field(default=30, ge=0)
     catch_up_hours: int = Field(default=48, ge=1, le=24 * 366)
+    daily_download_gigabytes: float = Field(default=15, gt=0)
     workers: int = Field(default=2, ge=1, le=256)
     run_timeout_seconds: float = Field(default=600, gt=0)
     simulated: bool = False
@@ -141,7 +142,7 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
         return {name: _anchored(item, folder, name) for name, item in value.items()}
     if isinstance(value, list):
         return [_anchored(item, folder, key) for item in value]
-    is_path = key in ("state_dir", "store", "url", "sources", "references")
+    is_path = key in ("state_dir", "store", "url", "sources", "forecasts", "references")
     if is_path and isinstance(value, str) and value and "://" not in value:
         return str(folder / value)
     return value

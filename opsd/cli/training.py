@@ -1,6 +1,7 @@
 """Training and evaluating models."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
@@ -25,7 +26,7 @@ from opsd.cli.console import (
     progress_bar,
     time_range,
 )
-from opsd.errors import OpsdError, UsageError
+from opsd.errors import NotReadyError, OpsdError, UsageError
 from opsd.series import Series
 from opsd.times import format_time
 
@@ -47,6 +48,7 @@ DaskOption = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Spread the fits over a Dask cluster.")
 ]
 _GAPS_SHOWN = 3
+_QUEUE_SECONDS = 60
 
 
 @app.command()
@@ -76,7 +78,6 @@ def train(
     from opsd.operations.commands import Activate
     from opsd.registry.registry import Registry
     from opsd.training.build import shortfall
-    from opsd.training.samples import Inventory
     from opsd.training.workflow import locked_work_dir, train_candidate
 
     site, (first, last) = load(config), time_range(start, end)
@@ -86,10 +87,10 @@ def train(
         locked_work_dir(site.state_dir, series.name.replace("/", "-"), "manual") as folder,
     ):
         job = job_in(folder)
-        client.ensure_scenes(site, series, first, last, job.progress)
-        inventory = Inventory(site, series)
+        inventory = _filled(site, series, first, last, job)
         samples = _in_range(inventory, first, last)
         _say_what_is_there(inventory, samples, first, last)
+        samples = _of_one_first_guess(inventory, samples)
         if lack := shortfall(inventory.pipeline, samples):
             raise OpsdError(f"{lack}; widen the range or add what is lacking")
         registry = Registry(site.state_dir / "models")
@@ -123,7 +124,6 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score a model on archived scenes that it has not seen, beside the paper's models."""
-    from opsd.operations import client
     from opsd.registry.registry import Registry
     from opsd.training.samples import Inventory
     from opsd.training.workflow import default_model, evaluate_bundle
@@ -134,9 +134,8 @@ def evaluate(
     with _job(site, series, pairs, seed, dask) as job_in, TemporaryDirectory() as scratch:
         job = job_in(Path(scratch))
         out.mkdir(parents=True, exist_ok=True)
-        if start and end:
-            client.ensure_scenes(site, series, first, last, job.progress)
-        inventory, registry = Inventory(site, series), Registry(site.state_dir / "models")
+        inventory = _filled(site, series, first, last, job) if start and end else Inventory(site, series)
+        registry = Registry(site.state_dir / "models")
         samples = _in_range(inventory, first, last)
         if not samples:
             scenes = sum(first <= slot < last for slot in inventory.traits)
@@ -185,6 +184,27 @@ def _job(
         yield lambda folder: TrainingJob(site.settings(*series), folder, seed, options, progress, spread)
 
 
+def _filled(
+    site: "Config", series: "Series", first: datetime, last: datetime, job: "TrainingJob"
+) -> "Inventory":
+    """Prepare the scenes that a range lacks and fetch its references, after saying how much that is."""
+    from opsd.daemon.instance import SYSTEM_CLOCK
+    from opsd.operations import client
+    from opsd.training.samples import Inventory
+
+    if amount := Inventory(site, series, SYSTEM_CLOCK.now).download_advice(first, last):
+        print(amount, file=sys.stderr)
+    client.ensure_scenes(site, series, first, last, job.progress)
+    inventory = Inventory(site, series, SYSTEM_CLOCK.now)
+    while True:
+        troubles = inventory.fetch_references(first, last)
+        for error in troubles:
+            print(printable(str(error)), file=sys.stderr)
+        if not any(isinstance(error, NotReadyError) for error in troubles):
+            return inventory
+        time.sleep(_QUEUE_SECONDS)
+
+
 def _pair(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not equals:
@@ -195,6 +215,15 @@ def _pair(text: str) -> tuple[str, str]:
 def _in_range(inventory: "Inventory", first: datetime, last: datetime) -> list["Sample"]:
     first = inventory.pipeline.calendar.first(first)
     return [sample for sample in inventory.samples if first <= sample.slot < last]
+
+
+def _of_one_first_guess(inventory: "Inventory", samples: list["Sample"]) -> list["Sample"]:
+    """A model refines one kind of first guess, and a failing feed leaves hours of the other."""
+    kinds = [inventory.traits[sample.slot].first_guess for sample in samples]
+    usual = max(dict.fromkeys(kinds), key=kinds.count, default=None)
+    if others := len(kinds) - kinds.count(usual):
+        print(f"  {others} have another first guess than the rest, and are left out", file=sys.stderr)
+    return [sample for sample, kind in zip(samples, kinds, strict=True) if kind == usual]
 
 
 def _say_what_is_there(

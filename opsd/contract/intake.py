@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # A correction that masks a few bad pixels is not poorer input.
 COVERAGE_SLACK = 0.02
+# The kind of input that holds an hour's forecast.
+FORECAST = "forecast"
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,17 @@ class InputSet:
 
     kinds: tuple[str, ...]
     required: tuple[str, ...]
+    # Those of its kinds that are neither waited for nor missed.
+    spare: tuple[str, ...] = ()
+
+    def absent(self, present: Collection[str], needs_all: bool) -> list[str]:
+        wanted = self.kinds if needs_all else self.required
+        return [kind for kind in wanted if kind not in present and kind not in self.spare]
 
     def lacking(self, present: Collection[str], needs_all: bool) -> list[str]:
-        return [kind for kind in (self.kinds if needs_all else self.required) if kind not in present]
+        """What a scene cannot be made without. A forecast makes up for any required kind."""
+        stands_in = FORECAST in present and FORECAST in self.kinds and not needs_all
+        return [] if stands_in else self.absent(present, needs_all)
 
 
 class GranuleReader(Protocol[S_contra]):
@@ -84,7 +94,7 @@ class GranuleReader(Protocol[S_contra]):
     ) -> "Dataset":
         """Make a scene of what `read_input` gave, by kind. Other kinds stay as in `previous`.
 
-        The parts and `previous` are all of one InputSet.
+        The parts and `previous` are all of one InputSet, unless `previous` shares only its forecast.
         """
 
 
@@ -96,7 +106,7 @@ class Granules(Generic[S]):
 
     # From a file's name. None for another product, or a scan that serves no slot.
     identify: Callable[[str, S], Granule | None]
-    # The alternatives, best first. They share no kind, and a scene holds one of them only.
+    # The alternatives, best first. They share no kind but FORECAST, and a scene holds one of them only.
     input_sets: Callable[[S], Sequence[InputSet]]
     reader: Callable[[], GranuleReader[S]]
 
@@ -108,7 +118,7 @@ class Granules(Generic[S]):
         """The best set that lacks nothing or, if there is none, the one that has the most."""
         sets = self.input_sets(settings)
         fullest = max(sets, key=lambda one: sum(kind in present for kind in one.kinds))
-        return next((one for one in sets if not one.lacking(present, needs_all)), fullest)
+        return next((one for one in sets if not one.absent(present, needs_all)), fullest)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from opsd.contract.intake import Granules, Tables
 from opsd.contract.scenes import Scenes
 from opsd.contract.serving import Plotting, S, Serving
 from opsd.contract.training import Evaluation, References, Training
+from opsd.formats.grib.fields import Field
 from opsd.registry.bundle import Bundle
 from opsd.series import Calendar, Series, SlotId
 from opsd.settings.base import PipelineSettings
@@ -45,6 +46,9 @@ class Pipeline(Generic[S]):
     # From those scenes to the one that `infer` and training get; None if the slot has nothing to publish.
     # Its values enter the product's fingerprint. Without this function it is the slot's own scene.
     compose: Callable[[SlotId, Scenes, S], "Dataset | None"] | None = None
+
+    # What it takes from GRIB, of forecasts and of analyses.
+    grib_fields: tuple[Field, ...] = ()
 
     # Raise these when the same input would give another scene, or the same scene another product.
     prepare_version: int

@@ -4,6 +4,8 @@ No real profile file has been seen, so packing, units and levels all come from t
 """
 
 import math
+import re
+import unicodedata
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -32,7 +34,7 @@ _LEVELS_ABOVE = 3
 
 class _Quantity(NamedTuple):
     variable: str
-    # The factor and offset to opsd's unit, by the unit's name in lower case without spaces or carets.
+    # The factor and offset to opsd's unit, by the unit's plain spelling.
     units: dict[str, tuple[float, float]]
     low: float
     high: float
@@ -42,13 +44,26 @@ def _units(names: str, factor: float = 1, offset: float = 0) -> dict[str, tuple[
     return dict.fromkeys(names.split(), (factor, offset))
 
 
-_PRESSURE = _Quantity("pressure_levels", _units("hpa mb mbar millibar") | _units("pa", 0.01), 0, 1200)
+_KELVIN = "k kelvin kelvins degk degreek degreesk degreekelvin degreeskelvin"
+_CELSIUS = "c degc degreec degreesc celsius degcelsius degreecelsius degreescelsius"
+_PRESSURE = _Quantity(
+    "pressure_levels",
+    _units("hpa mb mbar millibar millibars hectopascal hectopascals") | _units("pa pascal pascals", 0.01),
+    0,
+    1200,
+)
 QUANTITIES = {
-    "air_temperature": _Quantity(
-        "T_profile", _units("k kelvin") | _units("degc celsius", 1, 273.15), 150, 350
+    "air_temperature": _Quantity("T_profile", _units(_KELVIN) | _units(_CELSIUS, 1, 273.15), 150, 350),
+    "mixing_ratio": _Quantity(
+        "Q_profile",
+        _units("g/kg gram/kilogram grams/kilogram 1e-3 0.001")
+        | _units("kg/kg g/g kilogram/kilogram 1", 1000),
+        -0.01,
+        60,
     ),
-    "mixing_ratio": _Quantity("Q_profile", _units("g/kg gkg-1") | _units("kg/kg kgkg-1", 1000), -0.01, 60),
-    "relative_humidity": _Quantity("RH_profile", _units("% percent") | _units("1 fraction", 100), -0.01, 200),
+    "relative_humidity": _Quantity(
+        "RH_profile", _units("% percent percentage pct %rh rh%") | _units("1 fraction 0-1", 100), -0.01, 200
+    ),
 }
 
 
@@ -128,9 +143,16 @@ def _layout(datasets: list[h5py.Dataset], levels: int) -> tuple[bool, tuple[int,
     return (False, shape[:2]) if shape[2] == levels else (True, shape[1:])
 
 
+def _plain(unit: str) -> str:
+    """One spelling for "g kg-1", "g·kg⁻¹", "[g/Kg]" and "g per kg", and for "°C", "℃" and "deg_C"."""
+    plain = unicodedata.normalize("NFKC", unit).lower().replace("\N{MINUS SIGN}", "-").replace(" per ", "/")
+    plain = re.sub(r"[\s^*_·()\[\]{}]|\.(?!\d)", "", plain.replace("°", "deg"))
+    return re.sub(r"^(k?g)(k?g)-1$", r"\1/\2", plain)
+
+
 def _packing(dataset: h5py.Dataset, quantity: _Quantity) -> _Packing:
     units = text(dataset, "units")
-    conversion = quantity.units.get(units.lower().translate(str.maketrans("", "", " ^*")))
+    conversion = quantity.units.get(_plain(units))
     if conversion is None:
         cause = f"the attribute 'units' of {quantity.variable} is {units!r}"
         raise BadInputError(Refusal.AMBIGUOUS, f"{cause}, not one of {', '.join(quantity.units)}")

@@ -187,7 +187,7 @@ def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[Learni
                 facts.LAST_INPUT.get(ledger, series.name, position),
             )
             for series in products
-            for position, location in enumerate(instance.config.settings(*series).sources)
+            for position, location in enumerate(instance.config.settings(*series).feeds)
         ],
         stations={
             series.station: StationStatus(facts.OBSERVED.get(ledger, series.name), newest)

@@ -24,8 +24,11 @@ from opsd.processing.files import FileReader
 from opsd.processing.fingerprints import no_model_advice
 from opsd.processing.ingest import ingest
 from opsd.processing.make import compose, traits_of
+from opsd.providers.references import check_access
+from opsd.providers.site import Providers
 from opsd.registry.bundle import Bundle, choose_model
 from opsd.series import UNDATED, Series
+from opsd.settings.base import Location
 from opsd.settings.secrets import fill_secrets
 from opsd.storage.sources import Source
 from opsd.storage.store import open_store
@@ -59,6 +62,9 @@ def check(instance: Instance) -> Iterator[Finding]:
     for declared in instance.config.pipelines():
         for bundle in _models(instance, declared.name):
             yield _tried(f"model {bundle.id}", partial(_load, bundle))
+    providers = Providers(instance.config, instance.clock.now)
+    if providers.input_bytes() + providers.reference_bytes():
+        yield _tried("downloads", partial(_downloads, providers))
     for series in instance.config.series():
         yield from _series(instance, series)
 
@@ -119,6 +125,15 @@ def _store(instance: Instance) -> str:
     return f"{instance.config.store_location.url} can be written, read and listed"
 
 
+def _downloads(providers: Providers) -> str:
+    inputs, references = 24 * providers.input_bytes() / 1e9, 24 * providers.reference_bytes() / 1e9
+    budget = providers.budget.daily_bytes / 1e9
+    day = f"a day downloads about {inputs + references:.2f} GB, {references:.2f} of it references"
+    if inputs + references > budget:
+        raise _CheckWarning(f"{day}, but the budget is {budget:g}; raise `daily_download_gigabytes`")
+    return f"{day}; the budget is {budget:g}, of which {providers.budget.spent() / 1e9:.2f} is spent today"
+
+
 def _models(instance: Instance, pipeline: str) -> list[Bundle]:
     return instance.registry.active_once_started(pipeline, instance.config.bundled_models)
 
@@ -133,22 +148,31 @@ def _series(instance: Instance, series: Series) -> Iterator[Finding]:
     found: list[Input] = []
 
     def list_feed(feed: Feed) -> str:
-        listing = feed.list(instance.open_hours()[: WEB_HOURS_TRIED if feed.location.is_web else None])
+        hours = instance.open_hours()[: WEB_HOURS_TRIED if feed.location.is_web or feed.downloads else None]
+        # One hour from a provider is enough, and may be hundreds of megabytes.
+        tries = ([hour] for hour in hours) if feed.downloads else [hours]
+        listing = next(filter(None, map(feed.list, tries)), [])
         found.extend(Input(entry, feed.position, instance.clock.now()) for _, entry in listing)
-        return f"{feed.location.label} offers {len(listing)} files{'' if feed.grows else ' for open hours'}"
+        if feed.downloads and feed.downloads.stopped_by:
+            raise OpsdError(feed.downloads.stopped_by)
+        offer = f"{feed.location.label} offers {len(listing)} files{'' if feed.grows else ' for open hours'}"
+        if feed.problem:
+            raise _CheckWarning(f"{offer}; {feed.problem}")
+        return offer
 
-    def list_references(source: Source) -> str:
-        return f"{source.location.label} offers {len(source.entries())} files"
+    def list_references(location: Location) -> str:
+        if location.provider:
+            check_access(location)
+            return f"{location.label} is set up; it is asked once there are scenes"
+        return f"{location.label} offers {len(Source(location, instance.downloads).entries())} files"
 
     for feed in feeds_of(instance, series):
         yield _tried(f"{series.name} source", partial(list_feed, feed))
     for location in settings.references:
-        yield _tried(
-            f"{series.name} references", partial(list_references, Source(location, instance.downloads))
-        )
+        yield _tried(f"{series.name} references", partial(list_references, location))
     intake = PIPELINES[series.pipeline].intake
     reader = FileReader(settings, instance.config.simulated, instance.clock.now())
-    if not settings.sources:
+    if not settings.feeds:
         yield Finding("error", series.name, "it has no sources; add `sources = [...]` to its table")
     elif isinstance(intake, Granules):
         yield from _granules(instance, series, intake, reader, found)
@@ -163,7 +187,8 @@ def _granules(
     settings = reader.settings
     named = [(granule, item) for item in found if (granule := intake.identify(item.entry.name, settings))]
     named.sort(key=lambda pair: (-pair[0].slot.timestamp(), pair[0].rank, pair[1].source))
-    chosen = intake.choose({granule.kind for granule, _ in named}, settings)
+    offered = {granule.kind for granule, _ in named}
+    chosen = intake.choose(offered, settings)
     if not named:
         lack = (
             f"no source offers {', '.join(chosen.kinds)} for the last {instance.config.catch_up_hours} hours"
@@ -186,7 +211,7 @@ def _granules(
             return cover
         if refusals:
             raise OpsdError(refusals[0])
-        if kind in chosen.required:
+        if kind in chosen.lacking(offered, needs_all=False):
             raise OpsdError("no source offers it; nothing can be published")
         raise _CheckWarning("no source offers it; products will be degraded")
 
@@ -197,7 +222,7 @@ def _granules(
             return f"{bundle.id} would serve this input"
         raise _CheckWarning(no_model_advice(series.pipeline, traits))
 
-    for kind in chosen.kinds:
+    for kind in (kind for kind in chosen.kinds if kind in offered or kind not in chosen.spare):
         yield _tried(f"{series.name} {kind}", partial(read, kind))
     if parts:
         yield _tried(f"{series.name} model", find_model)

@@ -31,6 +31,8 @@ class RawFiles:
     listings: dict[Feed, Listing] = field(default_factory=dict)
     # The error of a source that could not be listed.
     failure: str | None = None
+    # Why a provider was not asked for an hour.
+    unfetched: dict[datetime, str] = field(default_factory=dict)
 
 
 def checked(instance: Instance, command: Reprocess) -> tuple[Reprocess, int]:
@@ -90,6 +92,9 @@ def list_raw(feeds: Sequence[Feed], steps: Sequence[Step]) -> RawFiles:
             raw.listings[feed] = feed.list(wanted)
         except OpsdError as error:
             raw.failure = str(error)
+        if feed.downloads and feed.downloads.stopped_by:
+            listed = {slot.slot for slot, _ in raw.listings.get(feed, ())}
+            raw.unfetched |= dict.fromkeys(set(wanted) - listed, feed.downloads.stopped_by)
     return raw
 
 
@@ -97,10 +102,11 @@ def with_raw(instance: Instance, steps: Sequence[Step], raw: RawFiles) -> Iterat
     """The same steps, with those skipped whose raw files are not to be had."""
     offered = {slot for listing in raw.listings.values() for slot, _ in listing}
     for step in steps:
-        if step.action is not Action.FROM_RAW or (step.slot in offered and not raw.failure):
+        failure = raw.failure or raw.unfetched.get(step.slot.slot)
+        if step.action is not Action.FROM_RAW or (step.slot in offered and not failure):
             yield step
-        elif raw.failure:
-            yield replace(step, action=Action.SKIP, reason=raw.failure, result="failed")
+        elif failure:
+            yield replace(step, action=Action.SKIP, reason=failure, result="failed")
         elif scenes.get(instance.ledger, step.slot):
             yield replace(step, action=Action.SKIP, reason="its raw files are gone", result="raw_gone")
         else:
@@ -113,4 +119,6 @@ def dry_run(instance: Instance, command: Reprocess) -> Iterator[Step]:
     start = command.start
     while start < command.end:
         steps, start = plan_stretch(instance, command, start)
-        yield from with_raw(instance, steps, list_raw(feeds, steps))
+        # A provider's listing is its download, so it is taken to have every hour.
+        has_provider = any(feed.location.provider for feed in feeds)
+        yield from steps if has_provider else with_raw(instance, steps, list_raw(feeds, steps))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import xarray as xr
@@ -20,10 +21,11 @@ from opsd.processing.fingerprints import no_model_advice
 from opsd.processing.ingest import ingest
 from opsd.processing.make import compose, make_product, traits_of
 from opsd.processing.needs import needed_by
+from opsd.providers.forecasts import extract_files, is_grib
 from opsd.registry.bundle import Bundle, choose_model, open_bundle
 from opsd.registry.registry import Registry, bundled
 from opsd.series import SlotId
-from opsd.settings.base import PipelineSettings
+from opsd.settings.base import Location, PipelineSettings, SatelliteSettings
 from opsd.storage.sources import local_entry
 from opsd.times import format_time
 
@@ -31,7 +33,22 @@ from opsd.times import format_time
 def prepare_files(
     pipeline: Pipeline[Any], paths: Sequence[Path], settings: PipelineSettings, least: Least = Least.ANY
 ) -> Iterator[tuple[datetime, xr.Dataset]]:
-    """The scene of each slot that the files feed, oldest first."""
+    """The scene of each slot that the files feed, oldest first. GRIB files among them are forecasts."""
+    gribs = [path for path in paths if pipeline.grib_fields and is_grib(path)]
+    if not (gribs and isinstance(settings, SatelliteSettings)):
+        yield from _scenes(pipeline, paths, settings, least)
+        return
+    settings = settings.model_copy(update={"forecasts": [Location(url=str(path)) for path in gribs]})
+    others = [path for path in paths if path not in gribs]
+    with TemporaryDirectory() as folder:
+        hours = _by_slot(pipeline, others, settings) if others else ()
+        forecasts = extract_files(gribs, pipeline.grib_fields, hours, settings, Path(folder))
+        yield from _scenes(pipeline, [*others, *forecasts], settings, least)
+
+
+def _scenes(
+    pipeline: Pipeline[Any], paths: Sequence[Path], settings: PipelineSettings, least: Least
+) -> Iterator[tuple[datetime, xr.Dataset]]:
     series = pipeline.series(settings)
     scenes: dict[SlotId, xr.Dataset] = {}
     is_empty = True

@@ -107,6 +107,8 @@ def make_scene(
 ) -> xr.Dataset:
     values = {kind: part.values for kind, part in parts.items()}
     inputs = inputs_of(previous) | {kind: part.used for kind, part in parts.items()}
+    chosen = intake.choose(inputs, settings)
+    inputs = {kind: used for kind, used in inputs.items() if kind in chosen.kinds}
     scene = intake.reader().assemble(values, previous, slot.slot, settings)
     scene = scene.assign_attrs(
         pipeline=slot.pipeline,

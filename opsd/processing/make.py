@@ -39,6 +39,7 @@ def traits_of(scene: xr.Dataset, slot: datetime | None = None) -> Traits:
         longitude=None if longitude is None else round(float(longitude), 1),
         grid=scene.attrs.get("grid"),
         station=scene.attrs.get("station"),
+        first_guess=scene.attrs.get("first_guess"),
     )
 
 

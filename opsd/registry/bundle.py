@@ -37,6 +37,8 @@ class Traits(Section):
     longitude: float | None = None
     grid: str | None = None
     station: str | None = None
+    # What a model would refine, if that is not the satellite's own retrieval.
+    first_guess: str | None = None
 
 
 class Validity(Section):
@@ -48,10 +50,13 @@ class Validity(Section):
     longitude: float | None = None
     grid: str | None = None
     station: str | None = None
+    # For a satellite's model this one must always match, even if it is None.
+    first_guess: str | None = None
 
     @property
     def conditions(self) -> dict[str, Any]:
-        return {name: value for name, value in self if name != "months" and value is not None}
+        given = {name: value for name, value in self if name != "months" and value is not None}
+        return given | ({"first_guess": self.first_guess} if self.satellite else {})
 
     def covers(self, traits: Traits) -> bool:
         return traits.month in self.months and all(

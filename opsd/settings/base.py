@@ -1,11 +1,12 @@
 """What the settings of every pipeline share."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 Month = Annotated[int, Field(ge=1, le=12)]
 TIME_PATTERN = re.compile(r"\{time:([^{}]*)\}")
@@ -19,9 +20,10 @@ class Section(BaseModel):
 
 
 class Location(Section):
-    """A folder, glob, s3:// or https:// URL. A bare string stands for `{ url = ... }`."""
+    """A folder, glob, s3:// or https:// URL, or a provider. A bare string stands for `{ url = ... }`."""
 
-    url: str = Field(min_length=1)
+    url: str = ""
+    provider: str | None = None
     endpoint_url: str | None = None
     region: str | None = None
     anonymous: bool = False
@@ -39,6 +41,8 @@ class Location(Section):
 
     @model_validator(mode="after")
     def _check_url(self) -> Self:
+        if bool(self.url) == bool(self.provider):
+            raise ValueError("must have either a url or a provider")
         if self.scheme not in ("", "s3", "http", "https"):
             raise ValueError("must be a folder, a glob, or an s3:// or https:// URL")
         if any("@" in urlsplit(url).netloc for url in (self.url, self.endpoint_url or "")):
@@ -58,7 +62,7 @@ class Location(Section):
     @property
     def label(self) -> str:
         """The URL as it may be shown: a query can hold a key."""
-        return self.url.partition("?")[0] if self.is_web else self.url
+        return self.provider or (self.url.partition("?")[0] if self.is_web else self.url)
 
 
 def fill_time(text: str, moment: datetime) -> str:
@@ -66,8 +70,26 @@ def fill_time(text: str, moment: datetime) -> str:
 
 
 class PipelineSettings(Section):
+    # By setting, the providers that it may name.
+    PROVIDERS: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+
     sources: tuple[Location, ...] = ()
     references: tuple[Location, ...] = ()
+
+    @field_validator("sources", "references", "forecasts", check_fields=False)
+    @classmethod
+    def _check_providers(cls, locations: tuple[Location, ...], info: ValidationInfo) -> tuple[Location, ...]:
+        known = cls.PROVIDERS.get(info.field_name or "", ())
+        for name in (location.provider for location in locations if location.provider not in (None, *known)):
+            raise ValueError(
+                f"the provider {name!r} does not serve here; these do: {', '.join(known) or 'none'}"
+            )
+        return locations
+
+    @property
+    def feeds(self) -> tuple[Location, ...]:
+        """All that is polled for input. A file's `source` is a position in this."""
+        return self.sources
 
     def in_season(self, slot: datetime) -> bool:
         return True
@@ -90,3 +112,26 @@ class HourlySettings(PipelineSettings):
     def scan_time(self, slot: datetime) -> datetime:
         """When the scan that an hour asks for starts."""
         return slot
+
+
+class Box(NamedTuple):
+    south: float
+    north: float
+    west: float
+    east: float
+
+
+class SatelliteSettings(HourlySettings):
+    forecasts: tuple[Location, ...] = ()
+    south: float
+    north: float
+    west: float
+    east: float
+
+    @property
+    def feeds(self) -> tuple[Location, ...]:
+        return *self.sources, *self.forecasts
+
+    @property
+    def box(self) -> Box:
+        return Box(self.south, self.north, self.west, self.east)

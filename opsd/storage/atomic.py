@@ -1,5 +1,6 @@
 """Writing a file so that a reader, or a crash, sees the old one or the new one."""
 
+import fcntl
 import os
 import time
 import uuid
@@ -29,6 +30,18 @@ def replacing(path: Path, staging: Path | None = None) -> Iterator[Path]:
 def write_atomically(path: Path, data: bytes, staging: Path | None = None) -> None:
     with replacing(path, staging) as partial:
         partial.write_bytes(data)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Wait until no other thread or process works in a folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def remove_abandoned(folder: Path) -> None:

@@ -20,7 +20,7 @@ QUOTA_PAUSE_SECONDS = 900
 _HURRY_SECONDS = 20
 # So many failures in a row are the server's, and no longer one URL's.
 _MOST_FAILURES = 3
-_SIGNATURES = (b"\x89HDF", b"CDF")
+_SIGNATURES = (b"\x89HDF", b"CDF", b"GRIB")
 _WEB_PAGE = re.compile(rb"<(!doctype html|html|head|body|form|script)[\s>]", re.IGNORECASE)
 
 
@@ -160,4 +160,4 @@ class Downloads:
         # Some APIs say "not yet" in words. That is believed only of one that has given a file.
         if self._has_files:
             return b""
-        raise RefusedError(f"{label} sent something that is not NetCDF or HDF; check the URL and key", 200)
+        raise RefusedError(f"{label} sent no NetCDF, HDF or GRIB; check the URL and key", 200)

@@ -1,8 +1,10 @@
 """Listing the files that a source offers, and bringing one to a local path."""
 
 import glob
+import hashlib
 import os
 import re
+import shutil
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
@@ -157,6 +159,20 @@ def local_copy(entry: Entry, location: Location | None, scratch: Path | None = N
         path = Path(folder, entry.name)
         Bucket(location).download(split_url(entry.url)[1], path)
         yield path
+
+
+def kept_copy(entry: Entry, location: Location, downloads: Path) -> Path:
+    """An object in S3 is copied once for each of its versions. The daemon's retention prunes the copies."""
+    if location.scheme != "s3":
+        return Path(entry.url)
+    version = hashlib.sha256(f"{entry.url} {entry.stamp}".encode()).hexdigest()[:12]
+    # The name leads, because a later name wins among references for one hour.
+    path = downloads / "references" / f"{entry.name}.{version}" / entry.name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists():
+        with local_copy(entry, location, path.parent) as copy:
+            shutil.move(copy, path)
+    return path
 
 
 def local_entry(path: str) -> Entry:

@@ -3,11 +3,14 @@
 import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
+import structlog
+
 from opsd.config import Config
+from opsd.contract.intake import FORECAST
 from opsd.contract.scenes import SUSPECT
 from opsd.contract.training import Sample
 from opsd.digests import fingerprint
@@ -19,11 +22,12 @@ from opsd.ledger.slots import State
 from opsd.pipelines import PIPELINES
 from opsd.processing.archive import Archive
 from opsd.processing.needs import needed_by, trusted
+from opsd.providers.site import Now, Providers
 from opsd.registry.bundle import Bundle, Traits
 from opsd.series import Series, SlotId
-from opsd.settings.base import PipelineSettings
-from opsd.times import EARLIEST, LATEST, format_time
-from opsd.training.references import list_references, local_path
+from opsd.settings.base import Location, PipelineSettings
+from opsd.storage.sources import Entry, Source, kept_copy
+from opsd.times import EARLIEST, LATEST, format_time, hours
 
 if TYPE_CHECKING:
     from xarray import Dataset
@@ -32,7 +36,7 @@ if TYPE_CHECKING:
 class Inventory:
     """One series' scenes, products and references at one moment."""
 
-    def __init__(self, config: Config, series: Series) -> None:
+    def __init__(self, config: Config, series: Series, now: Now = lambda: datetime.now(UTC)) -> None:
         self.series = series
         self.name = series.name.replace("/", "-")
         self.station = series.station
@@ -50,7 +54,51 @@ class Inventory:
         self.products = {s.id.slot: s.product for s in known if s.product and s.state is State.PUBLISHED}
         # A person has found these wrong.
         self._withdrawn = {slot.id.slot for slot in known if slot.state is State.WITHDRAWN}
-        self.references = list_references(self.settings.references, self._downloads, self.scenes)
+        self.providers = Providers(config, now)
+
+    def download_advice(self, start: datetime, end: datetime) -> str | None:
+        """How much the providers would send to fill a range; None if there is none."""
+        inputs, references = (
+            self.providers.input_bytes(self.series),
+            self.providers.reference_bytes(self.series),
+        )
+        if not inputs + references:
+            return None
+        wanted = set(filter(self.settings.in_season, hours(start, min(end, self.providers.budget.now()))))
+        size = inputs * len(wanted - self.traits.keys()) + references * len(wanted)
+        left = self.providers.budget.left(live=False)
+        advice = f"{self.name}: filling the range downloads up to about {size / 1e9:.2f} GB"
+        if size > left:
+            advice += (
+                f", and today's budget leaves {left / 1e9:.2f}. Fetching stops there; "
+                "raise `daily_download_gigabytes`, or run this again on later days"
+            )
+        return advice
+
+    def fetch_references(self, start: datetime = EARLIEST, end: datetime = LATEST) -> list[OpsdError]:
+        """Ask the providers for what the scenes of a range lack, and give what stopped any of them."""
+        troubles = []
+        for provider in filter(lambda location: location.provider, self.settings.references):
+            slots = [slot for slot in self.traits if start <= slot < end]
+            try:
+                for name in self.providers.fetch_references(self.series, provider, slots):
+                    structlog.get_logger().info("reference_fetched", series=self.name, file=name)
+            except OpsdError as error:
+                troubles.append(error)
+        return troubles
+
+    @cached_property
+    def references(self) -> list[tuple[Location, Entry]]:
+        """A provider's files are read from the store. Only the web is asked for particular hours."""
+        locations = [
+            self.providers.stored_references(self.series, location) if location.provider else location
+            for location in self.settings.references
+        ]
+        return [
+            (location, entry)
+            for location in filter(None, locations)
+            for entry in Source(location, self._downloads).entries(self.scenes if location.is_web else None)
+        ]
 
     def usable(self, bundles: Iterable[Bundle]) -> list[Bundle]:
         return self.pipeline.usable(bundles, self.settings)
@@ -65,6 +113,7 @@ class Inventory:
         """Of each slot that has something to learn from and is in season, oldest first."""
         # A table's rows may lie in the scene of a neighbouring slot.
         times = {*self.scenes, *(self.products if self.pipeline.intake.grows else ())} - self._withdrawn
+        times -= {slot for slot, record in self.scenes.items() if record.kinds == FORECAST}
         found = {slot: self._traits_of(slot) for slot in sorted(times) if self.settings.in_season(slot)}
         return {slot: traits for slot, traits in found.items() if traits}
 
@@ -73,7 +122,7 @@ class Inventory:
         """The slots of `traits` that have a reference."""
         if self.pipeline.references is None:
             return [Sample(slot, self._scene(slot), self._scene(slot)) for slot in self.traits]
-        files = [local_path(*reference, self._downloads) for reference in self.references]
+        files = [kept_copy(entry, location, self._downloads) for location, entry in self.references]
         loaders = self.pipeline.references().match(files, self.traits, self.settings) if files else {}
         return [
             Sample(slot, self._scene(slot), _Reference(loaders[slot], traits.simulated))

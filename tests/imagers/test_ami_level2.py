@@ -57,6 +57,21 @@ def test_the_level_axis_may_come_first(path, usual):
     xr.testing.assert_equal(read(path), usual)
 
 
+@pytest.mark.parametrize(
+    ("variable", "spellings"),
+    [
+        ("T_profile", ["Kelvin", "deg_K", "°K", "[K]", "degrees K"]),
+        ("Q_profile", ["g kg-1", "g kg^-1", "g·kg⁻¹", "g.kg-1", "(g/Kg)", "g per kg", "1e-3"]),
+        ("RH_profile", ["Percent", "％", "%RH", "[%]"]),  # noqa: RUF001
+        ("pressure_levels", ["millibars", "hectopascal", "[hPa]"]),
+    ],
+)
+def test_any_ordinary_spelling_of_a_unit_is_taken(path, usual, variable, spellings):
+    for units in spellings:
+        set_attributes(path, variable, {"units": units})
+        xr.testing.assert_equal(read(path), usual)
+
+
 def test_packing_and_units_come_from_the_file(path, usual):
     set_attributes(path, "T_profile", {"units": "degC", "add_offset": -273.15})
     set_attributes(path, "Q_profile", {"units": "kg kg**-1", "scale_factor": 5e-7})

@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from opsd.contract.intake import Granules, Least
+from opsd.contract.intake import FORECAST, Granules, Least
 from opsd.daemon.loop.transitions import Change, Event
 from opsd.ledger.inputs import Input, InputState
 from opsd.ledger.requests import Reprocess
@@ -140,6 +140,7 @@ def plan(
     has_own_files = not pipeline.intake.grows
     lacks_scene = has_own_files and (scene is None or scene.recipe != scene_recipe(pipeline, settings))
     if command.scenes_only:
+        lacks_scene = lacks_scene or _is_half_filled(pipeline.intake, scene, settings)
         return (Action.FROM_RAW, "no current scene") if lacks_scene else (Action.SKIP, "has a scene")
 
     why = _selected(command, slot, staleness(settings, slot, scene, models))
@@ -152,6 +153,14 @@ def plan(
     if known and must_have_model and not choose_model(models, Traits.model_validate_json(known.traits)):
         return Action.SKIP, "no valid model"
     return Action.FROM_SCENE, why
+
+
+def _is_half_filled(intake: object, scene: SceneRecord | None, settings: PipelineSettings) -> bool:
+    """Whether a scene has a forecast and no granule, or granules and not its forecast."""
+    if not (scene and isinstance(intake, Granules)):
+        return False
+    kinds = scene.kinds.split(",")
+    return kinds == [FORECAST] or FORECAST in intake.choose(kinds, settings).absent(kinds, needs_all=True)
 
 
 def _selected(command: Reprocess, slot: Slot, stale: str | None) -> str | None:

@@ -17,6 +17,7 @@ from opsd.ledger import counters, facts, inputs, slots
 from opsd.ledger.inputs import Version
 from opsd.ledger.slots import State
 from opsd.pipelines import PIPELINES
+from opsd.providers.site import Providers
 from opsd.series import UNDATED, Series, SlotId
 from opsd.storage.sources import Entry, Source
 from opsd.times import EARLIEST, HOUR
@@ -36,16 +37,26 @@ class Feed:
         intake = PIPELINES[series.pipeline].intake
         self.series = series
         self.position = position
-        self.location = settings.sources[position]
+        self.location = settings.feeds[position]
         self.grows = intake.grows
         self._slot_of = partial(intake.slot_of, settings=settings)
         # A subfolder may hold another series' tables, whose names say nothing.
         self._source = Source(
             self.location, instance.downloads, self._slot_of, recursive=not self.grows, growing=self.grows
         )
+        self.downloads = Providers(instance.config, instance.clock.now).downloads(series, position)
+        self._in_season = settings.in_season
+
+    @property
+    def problem(self) -> str | None:
+        """What went wrong in the last listing, though it gave the files at hand."""
+        return (self.downloads or self._source).problem
 
     def list(self, hours: Collection[datetime], hurry: bool = False) -> Listing:
-        if self.grows:
+        if self.downloads:
+            entries = self.downloads.entries(set(filter(self._in_season, hours)), hurry)
+            entries = [entry for entry in entries if self._slot_of(entry.name)]
+        elif self.grows:
             entries = self._source.entries(hours if self.location.is_web else None, (UNDATED,), hurry)
         elif self.location.is_web:
             entries = self._source.entries(hours, set(hours), hurry)
@@ -56,7 +67,7 @@ class Feed:
 
 
 def feeds_of(instance: Instance, series: Series) -> list[Feed]:
-    count = len(instance.config.settings(*series).sources)
+    count = len(instance.config.settings(*series).feeds)
     return [Feed(instance, series, position) for position in range(count)]
 
 
@@ -159,7 +170,7 @@ class Poller:
             self._set_error(feed, describe(listing))
         else:
             record_listing(self._instance, feed, listing)
-            self._set_error(feed, None)
+            self._set_error(feed, feed.problem)
 
     def _report_overdue(self) -> None:
         for feed, since in self._listing_since.items():

@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import structlog
@@ -15,10 +15,11 @@ from opsd.config import Config
 from opsd.contract.training import Sample, TrainingJob
 from opsd.daemon.worker.pool import die_with_parent
 from opsd.digests import fingerprint
-from opsd.errors import OpsdError, StoreError, describe
+from opsd.errors import NotReadyError, OpsdError, StoreError, describe
 from opsd.monitoring.logs import configure_logging
 from opsd.operations import spool
 from opsd.operations.commands import Activate
+from opsd.providers.budget import BudgetSpentError
 from opsd.registry.bundle import choose_model
 from opsd.registry.registry import Registry
 from opsd.series import Series
@@ -50,15 +51,24 @@ class Learner:
             for one in series
         }
         self._saved = 0.0
+        self._started = time.monotonic()
+
+    def _clock(self) -> datetime:
+        return self._now + timedelta(seconds=time.monotonic() - self._started)
 
     def run(self) -> None:
         """Every series is looked at before any is trained, which can take hours."""
         due: list[tuple[Series, Inventory, Sequence[Sample], Attempt]] = []
         for series in self._statuses:
             with self._guard(series):
-                inventory = Inventory(self._config, series)
+                inventory = Inventory(self._config, series, self._clock)
+                troubles = inventory.fetch_references()
                 if plan := self._look(series, inventory):
                     due.append((series, inventory, *plan))
+                # A queue and a spent budget only delay.
+                for error in troubles:
+                    if not isinstance(error, NotReadyError | BudgetSpentError):
+                        raise error
         for series, inventory, samples, attempt in due:
             with self._guard(series):
                 self._train(series, inventory, samples, attempt)

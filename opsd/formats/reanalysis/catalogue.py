@@ -1,4 +1,4 @@
-"""Fields of a reanalysis, wherever among its NetCDF files an hour, a level or a region lies."""
+"""Fields of an analysis, wherever among its NetCDF and GRIB files an hour, a level or a region lies."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsd.errors import BadInputError, Refusal
+from opsd.formats.axes import blend, brackets, span
+from opsd.formats.grib.fields import Message
 from opsd.formats.survey import skipping_bad, survey
 from opsd.science.grids import Grid
 
@@ -19,7 +21,6 @@ MAX_NODES = 4_000_000
 MAX_TIMES = 1_000_000
 MAX_LEVELS = 200
 MAX_STEP_DEGREES = 0.7
-_SAME_NODE_DEGREES = 1e-3
 _SIGNATURES = (b"\x89HDF", b"CDF\x01", b"CDF\x02")
 _TIMES = ("time", "valid_time")
 _LEVELS = ("level", "pressure_level")
@@ -39,6 +40,7 @@ class Quantity:
     axes: tuple[str, str]
     # Raises BadInputError if the variable is not the hourly field, but a monthly mean of it for example.
     check: Callable[[netCDF4.Variable], None]
+    needed_levels: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Record:
     levels: frozenset[float]
     simulated: bool
     preliminary: bool
+    # Empty for NetCDF.
+    messages: tuple[Message, ...] = ()
 
 
 class Catalogue:
@@ -78,8 +82,8 @@ def read_field(records: Iterable[Record], grid: Grid, levels: Sequence[float] = 
     """
     field = np.full((len(levels) or 1, *grid.shape), np.nan, np.float32)
     for record in records:
-        with skipping_bad(record.path), netCDF4.Dataset(record.path) as file:
-            for values in _versions(file, record, grid, levels):
+        with skipping_bad(record.path):
+            for values in (_from_grib if record.messages else _from_netcdf)(record, grid, levels):
                 np.copyto(field, values, where=np.isnan(field))
         if not np.isnan(field).any():
             break
@@ -89,20 +93,63 @@ def read_field(records: Iterable[Record], grid: Grid, levels: Sequence[float] = 
 def _index(path: Path, quantities: Collection[Quantity], grid: Grid) -> Iterator[Record]:
     with path.open("rb") as raw:
         signature = raw.read(4)
-    if signature == b"GRIB" or (signature.startswith(b"PK") and path.suffix == ".nc"):
-        raise BadInputError(Refusal.FOREIGN, "GRIB or a zip archive; order unarchived NetCDF")
+    if signature == b"GRIB":
+        yield from _grib_records(path, quantities)
+        return
+    if signature.startswith(b"PK") and path.suffix == ".nc":
+        raise BadInputError(Refusal.FOREIGN, "a zip archive; order unarchived NetCDF or GRIB")
     if signature not in _SIGNATURES:
-        if path.suffix in (".nc", ".nc4"):
+        if path.suffix in (".nc", ".nc4", ".grib", ".grb", ".grib2", ".grb2"):
             reason = Refusal.DAMAGED if signature else Refusal.EMPTY
-            raise BadInputError(reason, "not a NetCDF file; download it again")
+            raise BadInputError(reason, "not a NetCDF or GRIB file; download it again")
         return
     with netCDF4.Dataset(path) as file:
         for quantity in quantities:
             if quantity.name in file.variables and file[quantity.name].dimensions[-2:] == quantity.axes:
                 _check_layout(file, quantity, grid)
                 quantity.check(file[quantity.name])
+                _check_levels(quantity, stored_levels(file[quantity.name]))
                 _check_complete(path, file, quantity)
                 yield from _records(path, file, quantity)
+
+
+def _grib_records(path: Path, quantities: Collection[Quantity]) -> Iterator[Record]:
+    """Analyses only: a forecast must never pass for the truth that it is judged by."""
+    from opsd.formats.grib.messages import scan
+
+    by_name = {quantity.name: quantity for quantity in quantities}
+    ours = [message for message in scan(path) if message.field.name in by_name]
+    groups = defaultdict(list)
+    for message in ours:
+        if message.valid == message.run:
+            groups[message.field.name, message.valid, message.preliminary].append(message)
+    if ours and not groups:
+        raise BadInputError(Refusal.FOREIGN, "it holds forecasts; a reference is an analysis, of step 0")
+    for (name, moment, preliminary), messages in groups.items():
+        quantity = by_name[name]
+        levels = frozenset(message.level for message in messages if quantity.on_levels)
+        _check_levels(quantity, levels)
+        yield Record(path, quantity, moment, levels, False, preliminary, tuple(messages))
+
+
+def _from_grib(record: Record, grid: Grid, levels: Sequence[float]) -> Iterator[NDArray[np.float32]]:
+    from opsd.formats.grib.messages import read_on_grid
+
+    result = np.full((len(levels) or 1, *grid.shape), np.nan, np.float32)
+    for message in record.messages:
+        if not levels or message.level in levels:
+            result[levels.index(message.level) if levels else 0] = read_on_grid(record.path, message, grid)
+    yield result
+
+
+def _from_netcdf(record: Record, grid: Grid, levels: Sequence[float]) -> Iterator[NDArray[np.float32]]:
+    with netCDF4.Dataset(record.path) as file:
+        yield from _versions(file, record, grid, levels)
+
+
+def _check_levels(quantity: Quantity, levels: Collection[float]) -> None:
+    if lacking := sorted(set(quantity.needed_levels) - set(levels)):
+        raise BadInputError(Refusal.COVERAGE, f"{quantity.name} lacks {lacking} hPa; order every level")
 
 
 def _records(path: Path, file: netCDF4.Dataset, quantity: Quantity) -> Iterator[Record]:
@@ -146,7 +193,7 @@ def _check_layout(file: netCDF4.Dataset, quantity: Quantity, grid: Grid) -> None
     for name, nodes in zip(quantity.axes, (grid.lat, grid.lon), strict=True):
         if file[name].size > 1 and np.median(np.abs(np.diff(_axis(file, name)))) > MAX_STEP_DEGREES:
             raise BadInputError(Refusal.COVERAGE, f"{name} is too coarse; order the native grid")
-        if np.isnan(_brackets(_axis(file, name), nodes)[2]).all():
+        if np.isnan(brackets(_axis(file, name), nodes, MAX_STEP_DEGREES)[2]).all():
             raise BadInputError(Refusal.COVERAGE, f"its box lies outside the grid {grid.name}")
 
 
@@ -213,14 +260,14 @@ def _versions(
         return
     layers = np.array([stored.index(level) for level in shared] or [0])
     rows, columns = (
-        _brackets(_axis(file, name), nodes)
+        brackets(_axis(file, name), nodes, MAX_STEP_DEGREES)
         for name, nodes in zip(quantity.axes, (grid.lat, grid.lon), strict=True)
     )
     window = {
         variable.dimensions[0]: _moments(variable).index(record.moment),
-        **dict.fromkeys(_LEVELS, _span(layers)),
-        quantity.axes[0]: _span(*rows[:2]),
-        quantity.axes[1]: _span(*columns[:2]),
+        **dict.fromkeys(_LEVELS, span(layers)),
+        quantity.axes[0]: span(*rows[:2]),
+        quantity.axes[1]: span(*columns[:2]),
     }
     for version in np.argsort(file["expver"][:]) if "expver" in variable.dimensions else [0]:
         block = variable[tuple(window.get(name, version) for name in variable.dimensions)]
@@ -228,36 +275,5 @@ def _versions(
         values = values[layers - layers.min()]
         values[(values < quantity.lowest) | (values > quantity.highest)] = np.nan
         result = np.full((len(levels) or 1, *grid.shape), np.nan, np.float32)
-        result[np.isin(levels, shared) if shared else 0] = _blend(_blend(values, 1, *rows), 2, *columns)
+        result[np.isin(levels, shared) if shared else 0] = blend(blend(values, 1, *rows), 2, *columns)
         yield result
-
-
-def _span(*indices: NDArray[np.intp]) -> slice:
-    return slice(np.min(indices), np.max(indices) + 1)
-
-
-def _brackets(
-    axis: NDArray[np.float64], nodes: NDArray[np.float64]
-) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float32]]:
-    """Each node's neighbours on an axis in any order, and the second one's weight; NaN outside the axis."""
-    axis = (axis - nodes[0] + 180) % 360 + nodes[0] - 180
-    order = np.argsort(axis)
-    before = order[np.maximum(np.searchsorted(axis[order], nodes + _SAME_NODE_DEGREES) - 1, 0)]
-    after = order[np.minimum(np.searchsorted(axis[order], nodes - _SAME_NODE_DEGREES), axis.size - 1)]
-    gap, offset = axis[after] - axis[before], nodes - axis[before]
-    between = np.where((gap > 0) & (gap <= MAX_STEP_DEGREES), offset / np.maximum(gap, 1e-9), np.nan)
-    return before, after, np.where(np.abs(offset) <= _SAME_NODE_DEGREES, 0, between).astype(np.float32)
-
-
-def _blend(
-    values: NDArray[np.float32],
-    axis: int,
-    before: NDArray[np.intp],
-    after: NDArray[np.intp],
-    weight: NDArray[np.float32],
-) -> NDArray[np.float32]:
-    origin = _span(before, after).start
-    first = values.take(before - origin, axis)
-    if not weight.any():
-        return first
-    return first + (values.take(after - origin, axis) - first) * (weight[:, None] if axis == 1 else weight)

@@ -1,4 +1,4 @@
-"""ERA5 on pressure levels and its surface pressure, in the old and the new layout of the CDS."""
+"""ERA5 in the old and the new NetCDF layout of the CDS, and any analysis in GRIB."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsd.errors import BadInputError, Refusal
-from opsd.formats.reanalysis.catalogue import Quantity, Record, levels_of, read_field, stored_levels
+from opsd.formats.reanalysis.catalogue import Quantity, Record, levels_of, read_field
 from opsd.science.grids import PRESSURE_LEVELS, Grid
 from opsd.science.thermodynamics import (
     mixing_ratio_from_specific_humidity,
@@ -26,27 +26,36 @@ def _check_hourly(variable: netCDF4.Variable) -> None:
         raise BadInputError(Refusal.FOREIGN, f"{variable.name} is a mean ({step}); order hourly data")
 
 
-def _check_search(variable: netCDF4.Variable) -> None:
-    """Too few levels would leave only the tropopauses between them, or a poor interpolation."""
-    _check_hourly(variable)
-    if lacking := sorted(set(SEARCH_LEVELS[2:11]) - set(stored_levels(variable))):
-        raise BadInputError(Refusal.COVERAGE, f"pv lacks {lacking} hPa; order every level from 50 to 550 hPa")
-
-
 TEMPERATURE = Quantity("t", ("K",), 150, 350, True, _AXES, _check_hourly)
 # Packing and the model's own numerics leave values a little below zero.
 SPECIFIC_HUMIDITY = Quantity("q", ("kg kg**-1", "kg kg-1", "kg/kg"), -1e-4, 0.05, True, _AXES, _check_hourly)
 SURFACE_PRESSURE = Quantity("sp", ("Pa",), 30_000, 115_000, False, _AXES, _check_hourly)
+# Too few levels would leave only the tropopauses between them, or a poor interpolation.
 POTENTIAL_VORTICITY = Quantity(
-    "pv", ("K m**2 kg**-1 s**-1", "K m2 kg-1 s-1"), -0.1, 0.1, True, _AXES, _check_search
+    "pv", ("K m**2 kg**-1 s**-1", "K m2 kg-1 s-1"), -0.1, 0.1, True, _AXES, _check_hourly, SEARCH_LEVELS[2:11]
 )
+# GFS and IFS give the surface itself.
+PRESSURE_AT_2_PVU = Quantity("pres", ("Pa",), 2_000, 110_000, False, _AXES, _check_hourly)
 
 
 def read_profiles(t: Sequence[Record], q: Sequence[Record], grid: Grid) -> dict[str, NDArray[np.float32]]:
     """On the 27 levels, with humidity over water. ERA5's `r` is unused: in cold air it is over ice."""
-    levels = PRESSURE_LEVELS.tolist()
-    temperature = read_field(t, grid, levels)
-    mixing_ratio = mixing_ratio_from_specific_humidity(np.maximum(read_field(q, grid, levels), 0))
+    levels = sorted(levels_of(t) & levels_of(q) & set(PRESSURE_LEVELS.tolist()))
+    return profiles_from(levels, read_field(t, grid, levels), read_field(q, grid, levels))
+
+
+def profiles_from(
+    levels: Sequence[float], t: NDArray[np.float32], q: NDArray[np.float32]
+) -> dict[str, NDArray[np.float32]]:
+    """From ascending levels to the 27. Temperature, and humidity's logarithm, are linear in log pressure."""
+    temperature = np.empty((PRESSURE_LEVELS.size, *t.shape[1:]), np.float32)
+    humidity = np.empty_like(temperature)
+    q = np.maximum(q, 0)
+    for index, place in enumerate(np.interp(np.log(PRESSURE_LEVELS), np.log(levels), range(len(levels)))):
+        above, below, share = int(np.floor(place)), int(np.ceil(place)), place % 1
+        temperature[index] = t[above] + share * (t[below] - t[above])
+        humidity[index] = q[above] ** (1 - share) * q[below] ** share
+    mixing_ratio = mixing_ratio_from_specific_humidity(humidity)
     pressure = PRESSURE_LEVELS.astype(np.float32)[:, None, None]
     return {
         "air_temperature": temperature,

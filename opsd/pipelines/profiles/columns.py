@@ -35,6 +35,8 @@ class Columns:
     profiles: Floats
     # One row for each of SURFACE_FEATURES.
     surface: Floats
+    # The scene's own, whether or not the models take it.
+    cloud_mask: Floats
     surface_pressure: Floats
     lat: Floats
     lon: Floats
@@ -70,7 +72,10 @@ def scene_columns(scene: xr.Dataset, nodes: Any = slice(None)) -> Columns:
     """The columns at some nodes of a scene, which are counted row by row."""
     lat, lon = scene["lat"].values, scene["lon"].values
     ground = terrain(lat, lon)
-    maps = [scene["cloud_mask"], ground["land_fraction"], ground["elevation"]]
+    # A forecast needs no account, and KMA's mask does. So the models that refine a forecast do without it.
+    is_forecast = "forecast_run" in scene.attrs
+    cloud = xr.zeros_like(scene["cloud_mask"]) if is_forecast else scene["cloud_mask"]
+    maps = [cloud, ground["land_fraction"], ground["elevation"]]
     channels = at_nodes(scene["brightness_temperature"].sel(channel=list(CHANNELS)), nodes)
     surface = np.vstack([channels, *(at_nodes(field, nodes) for field in maps)])
 
@@ -78,14 +83,18 @@ def scene_columns(scene: xr.Dataset, nodes: Any = slice(None)) -> Columns:
     temperature, mixing_ratio, humidity = profiles
     usable = (temperature >= _COLDEST) & (temperature <= _WARMEST) & (mixing_ratio <= _MOISTEST)
     np.copyto(temperature, np.nan, where=~usable)
-    surface_pressure = surface_pressure_from_elevation(surface[-1], PRESSURE_LEVELS, temperature)
+    if is_forecast:
+        surface_pressure = at_nodes(scene["surface_pressure"], nodes)
+    else:
+        surface_pressure = surface_pressure_from_elevation(surface[-1], PRESSURE_LEVELS, temperature)
     usable &= surface_pressure >= PRESSURE
     if (lacking := usable & np.isnan(humidity)).any():
         humidity[lacking] = relative_humidity_from_mixing_ratio(PRESSURE, temperature, mixing_ratio)[lacking]
     np.copyto(profiles, np.nan, where=~usable)
 
     position = (axis.ravel()[nodes].astype(np.float32) for axis in np.meshgrid(lat, lon, indexing="ij"))
-    return Columns(profiles, surface, surface_pressure.astype(np.float32), *position)
+    cloud_mask = at_nodes(scene["cloud_mask"], nodes)
+    return Columns(profiles, surface, cloud_mask, surface_pressure.astype(np.float32), *position)
 
 
 def at_nodes(field: xr.DataArray, nodes: Any) -> Floats:

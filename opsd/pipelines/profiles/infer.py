@@ -44,7 +44,7 @@ def infer(scene: xr.Dataset, model: Model | None, settings: ProfileSettings) -> 
         "air_temperature_adjustment": profiles[0] - unrefined[0],
         "relative_humidity_adjustment": profiles[2] - unrefined[2],
         "surface_pressure": columns.surface_pressure,
-        "cloud_mask": columns.feature("cloud_mask"),
+        "cloud_mask": columns.cloud_mask,
         "quality_flag": flags,
     }
     published = max(int(columns.has_profile.sum()), 1)

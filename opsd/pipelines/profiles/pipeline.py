@@ -3,10 +3,12 @@
 import re
 from datetime import UTC, datetime
 
-from opsd.contract.intake import Granule, GranuleReader, Granules, InputSet
+from opsd.contract.forecasts import identify_forecast
+from opsd.contract.intake import FORECAST, Granule, GranuleReader, Granules, InputSet
 from opsd.contract.pipeline import Pipeline
 from opsd.contract.serving import Plotting, Serving
 from opsd.contract.training import Evaluation, References, Training
+from opsd.formats.grib.fields import SPECIFIC_HUMIDITY, SURFACE_PRESSURE, TEMPERATURE
 from opsd.pipelines import image_history
 from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.series import HOURLY
@@ -14,6 +16,7 @@ from opsd.series import HOURLY
 CHANNELS = ("sw038", "wv063", "wv069", "wv073", "ir087", "ir096", "ir105", "ir112", "ir123", "ir133")
 CLOUD_MASK = "cld"
 PROFILES = "tqprof"
+FIELDS = (TEMPERATURE, SPECIFIC_HUMIDITY, SURFACE_PRESSURE)
 # Matched in lower case. A dot file is a download in progress.
 _NAME = re.compile(
     rf"(?:[^.].*)?(?P<identity>gk2a_ami_(?:le1b_(?P<channel>{'|'.join(CHANNELS)})"
@@ -26,7 +29,7 @@ def identify(name: str, settings: ProfileSettings) -> Granule | None:
     """Only files stamped on the hour serve. All coverages rank alike, so the order of the sources decides."""
     match = _NAME.fullmatch(name.lower())
     if match is None:
-        return None
+        return identify_forecast(name) if settings.forecasts else None
     try:
         slot = datetime.strptime(match["hour"], "%Y%m%d%H").replace(tzinfo=UTC)
     except ValueError:
@@ -35,7 +38,14 @@ def identify(name: str, settings: ProfileSettings) -> Granule | None:
 
 
 def input_sets(settings: ProfileSettings) -> list[InputSet]:
-    return [InputSet((*CHANNELS, CLOUD_MASK, PROFILES), required=(PROFILES,))]
+    """AAP is the first guess, and a forecast its stand-in. No provider has AAP, so none is waited for."""
+    if not settings.forecasts:
+        return [InputSet((*CHANNELS, CLOUD_MASK, PROFILES), required=(PROFILES,))]
+    kinds = (*CHANNELS, CLOUD_MASK, PROFILES, FORECAST)
+    providers = {source.provider for source in settings.sources}
+    if None in providers:
+        return [InputSet(kinds, required=(PROFILES,), spare=(FORECAST,))]
+    return [InputSet(kinds, required=(FORECAST,), spare=(CLOUD_MASK, PROFILES))]
 
 
 def _reader() -> GranuleReader[ProfileSettings]:
@@ -81,6 +91,7 @@ PIPELINE = Pipeline(
     intake=Granules(identify, input_sets, _reader),
     needs=image_history.needs,
     compose=image_history.compose,
+    grib_fields=FIELDS,
     prepare_version=1,
     algorithm_version=1,
     scene_settings=frozenset({"south", "north", "west", "east"}),

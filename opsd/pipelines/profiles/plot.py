@@ -44,7 +44,8 @@ def plot(dataset: xr.Dataset, point: tuple[float, float] | None = None) -> Figur
     what = "scene" if is_scene else f"refinement: {product.attrs['refinement']}"
     simulated = ", simulated" if "opsd_simulated" in dataset.attrs else ""
     time = dataset["time"].dt.strftime("%Y-%m-%d %H:%M").item()
-    figure.suptitle(f"GK2A profiles, {time} UTC ({what}{simulated})", fontweight="bold", parse_math=False)
+    source = "Forecast" if "forecast_run" in dataset.attrs else "GK2A"
+    figure.suptitle(f"{source} profiles, {time} UTC ({what}{simulated})", fontweight="bold", parse_math=False)
     return figure
 
 

@@ -1,4 +1,4 @@
-"""GK2A channels, cloud mask and profiles to one scene."""
+"""GK2A's channels and cloud mask, and a first guess of the profiles, to one scene."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -9,15 +9,18 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from opsd.contract.intake import Granule
+from opsd.contract.intake import FORECAST, Granule
 from opsd.errors import BadInputError, Refusal
 from opsd.formats.netcdf import packed
+from opsd.formats.reanalysis.era5 import profiles_from
 from opsd.imagers.ami import LONGITUDE, read_channel
 from opsd.imagers.ami_level2 import read_cloud_mask, read_profiles
+from opsd.pipelines.forecasts import read_forecast
 from opsd.pipelines.imagery import imagery_scene
-from opsd.pipelines.profiles.pipeline import CHANNELS, CLOUD_MASK, PROFILES
+from opsd.pipelines.profiles.pipeline import CHANNELS, CLOUD_MASK, FIELDS, PROFILES
 from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.science.grids import PRESSURE_LEVELS, Grid, profile_grid
+from opsd.times import format_time
 
 # Each profile's standard name, units, and 16-bit step and offset. No one step suits the mixing ratio,
 # which spans four orders of magnitude.
@@ -34,6 +37,9 @@ def read_input(path: Path, granule: Granule, settings: ProfileSettings) -> xr.Da
     if granule.kind == PROFILES:
         part = read_profiles(path, grid, granule.slot)
         part.attrs["scan"] = granule.identity.split("_")[4][:-5].upper()
+        coverage = _profile_coverage(part)
+    elif granule.kind == FORECAST:
+        part = _read_forecast(path, granule, grid)
         coverage = _profile_coverage(part)
     else:
         if granule.kind == CLOUD_MASK:
@@ -55,9 +61,10 @@ def assemble(
 ) -> xr.Dataset:
     grid = _grid(settings)
     fields: dict[str, NDArray[Any]] = {}
-    scan = "none"
+    scan, run = "none", None
     if previous is not None and previous.attrs["grid"] == grid.name:
-        fields, scan = {str(name): array.values for name, array in previous.items()}, previous.attrs["scan"]
+        fields = {str(name): array.values for name, array in previous.items()}
+        scan, run = previous.attrs["scan"], previous.attrs.get("forecast_run")
     before = fields.get("brightness_temperature", _missing(len(CHANNELS), *grid.shape))
     fields["brightness_temperature"] = np.stack(
         [
@@ -69,14 +76,20 @@ def assemble(
         fields["cloud_mask"] = parts[CLOUD_MASK][CLOUD_MASK].values
     if PROFILES in parts:
         fields |= {name: parts[PROFILES][name].values for name in _PROFILES}
-        scan = parts[PROFILES].attrs["scan"]
-    return make_scene(fields, slot, grid, scan)
+        scan, run = parts[PROFILES].attrs["scan"], None
+    elif FORECAST in parts and scan == "none":
+        fields |= {str(name): array.values for name, array in parts[FORECAST].items()}
+        run = parts[FORECAST].attrs["run"]
+    return make_scene(fields, slot, grid, scan, run)
 
 
 def make_scene(
-    fields: Mapping[str, NDArray[Any]], slot: datetime, grid: Grid, scan: str = "FD"
+    fields: Mapping[str, NDArray[Any]], slot: datetime, grid: Grid, scan: str = "FD", run: str | None = None
 ) -> xr.Dataset:
-    """A scene of arrays under the scene's own names. What is absent is NaN."""
+    """A scene of arrays under the scene's own names. What is absent is NaN.
+
+    With a `run`, the profiles are that forecast's and bring their surface pressure; otherwise they are AAP's.
+    """
     kelvin = fields.get("brightness_temperature", _missing(len(CHANNELS), *grid.shape))
     scene = imagery_scene(
         kelvin, CHANNELS, grid, slot, satellite="GK2A", longitude=LONGITUDE, scan=scan, start=slot
@@ -90,8 +103,22 @@ def make_scene(
         scene[name] = packed(profile, *packing) if packing else profile.astype(np.float16).astype(np.float32)
     cloud = fields.get("cloud_mask", _missing(*grid.shape)).astype(np.float32)
     scene["cloud_mask"] = ("lat", "lon"), cloud, {"standard_name": "cloud_binary_mask", "units": "1"}
+    if run:
+        attrs = {"standard_name": "surface_air_pressure", "units": "hPa"}
+        scene["surface_pressure"] = ("lat", "lon"), fields["surface_pressure"].astype(np.float32), attrs
+        scene.attrs |= {"first_guess": FORECAST, "forecast_run": run}
     scene.attrs["coverage"] = _profile_coverage(scene)
     return scene
+
+
+def _read_forecast(path: Path, granule: Granule, grid: Grid) -> xr.Dataset:
+    temperature, humidity, surface = read_forecast(path, granule.start, granule.slot, FIELDS, grid).values()
+    levels = sorted(temperature.keys() & humidity.keys())
+    stacks = (np.stack([field[level] for level in levels]) for field in (temperature, humidity))
+    profiles = profiles_from(levels, *stacks)
+    part = xr.Dataset({name: (("pressure", "lat", "lon"), values) for name, values in profiles.items()})
+    part["surface_pressure"] = ("lat", "lon"), surface[0] / 100
+    return part.assign_attrs(run=format_time(granule.start))
 
 
 def _grid(settings: ProfileSettings) -> Grid:

@@ -35,6 +35,7 @@ def _flagged(*names: Any, attrs: Mapping[str, str] = {}, **rest: Any) -> Variabl
 _PRESSURE = {"standard_name": "air_pressure", "long_name": "pressure", "units": "hPa", "axis": "Z"}
 _PRESSURE_AXIS = ("pressure", PRESSURE_LEVELS, _PRESSURE | {"positive": "down"})
 _PROFILE = ("pressure", "lat", "lon")
+_FORECAST_SURFACE = "the forecast's own, interpolated bilinearly"
 _CAPE = "atmosphere_convective_available_potential_energy"
 # The limits are wider than any observed value.
 SCHEMA = {
@@ -148,7 +149,18 @@ def product_dataset(
     attrs = {
         "title": "Temperature and humidity profiles from GK2A AMI",
         "source": "KMA's AMI Atmospheric Profile (AAP) retrieval, regridded; see the attribute refinement",
+        "first_guess": "aap",
         "parcel": PARCEL,
         "surface_pressure_method": SURFACE_PRESSURE_METHOD,
     }
-    return build_product(SCHEMA, gridded, coords, attrs)
+    product = build_product(SCHEMA, gridded, coords, attrs)
+    if run := scene.attrs.get("forecast_run"):
+        product["surface_pressure"].attrs["comment"] = _FORECAST_SURFACE
+        product.attrs |= {
+            "title": "Temperature and humidity profiles from a forecast",
+            "source": f"The forecast run of {run}, regridded; see the attribute refinement",
+            "first_guess": "forecast",
+            "forecast_run": run,
+            "surface_pressure_method": _FORECAST_SURFACE,
+        }
+    return product

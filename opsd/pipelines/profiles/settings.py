@@ -1,13 +1,19 @@
 """The `[profiles]` table."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from opsd.settings.base import HourlySettings
+from opsd.settings.base import SatelliteSettings
 
 
-class ProfileSettings(HourlySettings):
+class ProfileSettings(SatelliteSettings):
+    PROVIDERS: ClassVar = {
+        "sources": ("noaa-gk2a", "kma"),
+        "forecasts": ("gfs",),
+        "references": ("gfs", "era5", "igra"),
+    }
+
     deadline_minutes: float = Field(default=40, gt=0)
     # The bounds are those of the bundled terrain; the step is ERA5's.
     south: float = Field(default=15, ge=0, le=65, multiple_of=0.25)

@@ -16,7 +16,15 @@ from opsd.simulate.scenes import samples
 # Taiwan: open sea, ground above 2,000 m, and radiosonde stations.
 SETTINGS = ProfileSettings(south=22, north=26, west=118, east=123)
 SLOTS = [datetime(2023, 7, day, hour, tzinfo=UTC) for day in range(11, 25) for hour in (0, 12)]
-QUICK = {"points_per_hour": 100, "trees": 5, "learning_rate": 0.5, "width": 16, "epochs": 30, "rival": False}
+QUICK = {
+    "model": "lightgbm",
+    "points_per_hour": 100,
+    "trees": 5,
+    "learning_rate": 0.5,
+    "width": 16,
+    "epochs": 30,
+    "rival": False,
+}
 WARM_BIAS = 3
 
 

@@ -1,19 +1,23 @@
 import pickle
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import lightgbm
 import numpy as np
 import pytest
+import xarray as xr
 
 from opsd.contract.training import Sample
 from opsd.errors import OpsdError
 from opsd.pipelines.profiles.infer import infer, load_model
 from opsd.pipelines.profiles.model.trees import read_text
+from opsd.pipelines.profiles.pipeline import PIPELINE
 from opsd.pipelines.profiles.training import chunks, fit_trees, train
 from opsd.pipelines.profiles.training.matchups import gather
 from opsd.pipelines.profiles.training.options import Options
 from opsd.pipelines.profiles.training.selection import choose_weights
+from opsd.processing.make import traits_of
 from opsd.times import hours
+from opsd.training.build import validity_of
 from tests.pipelines.profiles.archive import SETTINGS, archive, edited, fit_bundle
 
 
@@ -34,7 +38,37 @@ def test_the_split_is_the_papers_with_validation_among_the_training_days():
 
 def test_one_day_a_month_still_leaves_days_to_validate():
     split = train.split(unloadable(datetime(2023, month, 15, tzinfo=UTC) for month in range(1, 6)))
-    assert days(split.validation) == [(5, 15)]
+    assert days(split.validation) == [(3, 15)]
+
+
+@pytest.mark.parametrize("first_day", [1, 10, 18, 22])
+@pytest.mark.parametrize("length", [8, 10, 14])
+def test_most_of_a_short_archive_trains_and_the_gate_has_its_four_days(first_day, length):
+    start = datetime(2023, 7, first_day, tzinfo=UTC)
+    split = train.split(unloadable(hours(start, start + timedelta(days=length))))
+    assert len(split.train) > 12 * length and split.validation and len(days(split.test)) >= 4
+    assert len({sample.slot for part in vars(split).values() for sample in part}) == 24 * length
+
+
+def test_with_no_option_validation_chooses_the_kind(bundles, tmp_path):
+    assert fit_bundle(tmp_path / "a", model=None, trees=1, learning_rate=0.01).manifest.kind == "network"
+    chosen = fit_bundle(tmp_path / "b", model=None, trees=20, epochs=1, width=1)
+    assert chosen.manifest.kind == "lightgbm" and "network.safetensors" not in chosen.manifest.files
+
+
+def test_a_model_serves_only_its_own_first_guess_and_a_forecasts_needs_no_cloud_mask(tmp_path):
+    def as_forecast(scene):
+        scene["surface_pressure"] = xr.full_like(scene["cloud_mask"], 1005)
+        scene["cloud_mask"][:] = np.nan
+        return scene.assign_attrs(first_guess="forecast", forecast_run="2023-07-01T00:00:00Z")
+
+    hours = [edited(sample, as_forecast) for sample in archive()]
+    product = infer(hours[-1].scene(), load_model(fit_bundle(tmp_path, hours, model="network")), SETTINGS)
+    assert product.attrs["refined_share"] == 1 and product["air_temperature_adjustment"].mean() < -2
+    kinds = [traits_of(one[-1].scene(), one[-1].slot) for one in (archive(), hours)]
+    for trained in kinds:
+        validity = validity_of(PIPELINE, [trained])
+        assert [validity.covers(kind) for kind in kinds] == [kind is trained for kind in kinds]
 
 
 def test_the_presets():

@@ -68,7 +68,7 @@ class Trial:
     def keys(self) -> dict[str, NDArray[Any]]:
         """Each column's label under each grouping; "" where it has none."""
         found = self.matchups
-        months, cloud = found.time.astype("datetime64[M]"), found.feature("cloud_mask")
+        months, cloud = found.time.astype("datetime64[M]"), found.cloud_mask
         hours = found.time.astype(np.int64) / 3600 + found.lon / 15
         return {
             "sky": np.select([cloud < 0.5, cloud >= 0.5], ["clear", "cloudy"], ""),

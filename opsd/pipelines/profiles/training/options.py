@@ -11,7 +11,8 @@ PAPER = {"num_leaves": 1024, "learning_rate": 0.05, "trees": 500, "min_data_in_l
 
 
 class Options(Section):
-    model: Literal["lightgbm", "network"] = "lightgbm"
+    # Unset, both are fitted and validation chooses.
+    model: Literal["lightgbm", "network"] | None = None
     points_per_hour: int = Field(default=2000, ge=1)
     # 0 leaves the number to OpenMP.
     threads: int = Field(default=0, ge=0)
@@ -32,6 +33,12 @@ class Options(Section):
 
     test_columns: int = Field(default=100_000, ge=1)
     rival: bool = True
+
+    @property
+    def kinds(self) -> list[str]:
+        if self.model:
+            return [self.model]
+        return ["lightgbm"] if self.preset == "paper" else ["lightgbm", "network"]
 
     def boosting(self, samples: int) -> dict[str, Any]:
         """The hyperparameters for so many samples. Scaled trees reach the paper's size with its archive."""

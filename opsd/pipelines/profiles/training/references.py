@@ -1,4 +1,4 @@
-"""The reference for each hour's profiles: ERA5, with the radiosondes of that hour."""
+"""The reference for each hour's profiles: ERA5 or another analysis, with the radiosondes of that hour."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,6 +11,7 @@ import structlog
 import xarray as xr
 from numpy.typing import NDArray
 
+from opsd.formats.grib.fields import STANDARD_LEVELS
 from opsd.formats.reanalysis import era5
 from opsd.formats.reanalysis.catalogue import Catalogue, Record, levels_of, read_field
 from opsd.formats.sondes import Sounding, read_soundings
@@ -25,16 +26,17 @@ _QUANTITIES = (era5.TEMPERATURE, era5.SPECIFIC_HUMIDITY, era5.SURFACE_PRESSURE)
 def match(
     files: Sequence[Path], slots: Iterable[datetime], settings: ProfileSettings
 ) -> dict[datetime, Callable[[], xr.Dataset]]:
-    """A loader for each slot with ERA5's `t` and `q` on every level. Real files win over simulated ones."""
+    """A loader for each slot with `t` and `q` on enough levels. Real files win over simulated ones."""
     grid = profile_grid(settings.south, settings.north, settings.west, settings.east)
     catalogue = Catalogue(files, _QUANTITIES, grid)
-    needed = set(PRESSURE_LEVELS.tolist())
     found, incomplete = {}, set()
     for slot in slots:
         for simulated in (False, True):
             t, q, sp = (catalogue.find(quantity, slot, simulated) for quantity in _QUANTITIES)
-            if needed <= levels_of(t) & levels_of(q):
-                found[slot] = t, q, sp, simulated
+            if profiles := _one_analysis(t, q):
+                # Its own ground first.
+                sp.sort(key=lambda record: record.path.parent != profiles[0][0].path.parent)
+                found[slot] = *profiles, sp, simulated
                 break
             incomplete |= {record.path for record in t + q}
     for path in sorted(incomplete):
@@ -47,6 +49,20 @@ def match(
         slot: partial(_load, t, q, sp, list(launches[slot, simulated].values()), grid, simulated)
         for slot, (t, q, sp, simulated) in found.items()
     }
+
+
+def _one_analysis(t: list[Record], q: list[Record]) -> tuple[list[Record], list[Record]] | None:
+    """ERA5 on all 27 levels; else a model's GRIB, which has fewer. The two are never mixed in a column."""
+    needed = set(PRESSURE_LEVELS.tolist())
+
+    def is_coarse(record: Record) -> bool:
+        return bool(record.messages) and set(STANDARD_LEVELS) <= record.levels and not needed <= record.levels
+
+    fine_t, fine_q = ([record for record in records if not is_coarse(record)] for records in (t, q))
+    if needed <= levels_of(fine_t) & levels_of(fine_q):
+        return fine_t, fine_q
+    coarse_t, coarse_q = (list(filter(is_coarse, records))[:1] for records in (t, q))
+    return (coarse_t, coarse_q) if coarse_t and coarse_q else None
 
 
 def make_reference(

@@ -49,6 +49,16 @@ def choose_weights(
     return weights, heard
 
 
+def published_error(validation: Matchups, corrections: Floats, weights: Floats) -> float:
+    """The RMSE as published over the first guess's, as a geometric mean over the variables."""
+    analysed = np.where(validation.is_sounding, np.nan, validation.reference)
+    after, before = (
+        np.nansum((profiles - analysed) ** 2, axis=(1, 2), dtype=np.float64).clip(min=1e-30)
+        for profiles in (reconcile(validation.profiles, corrections, weights), reconcile(validation.profiles))
+    )
+    return float(np.exp(np.log(after / before).mean() / 2))
+
+
 def _squares(values: Floats, reference: Floats, blocks: NDArray[np.intp]) -> NDArray[np.float64]:
     """Sums of squared errors, by block and variable."""
     return np.column_stack([np.bincount(blocks, row) for row in np.nan_to_num((values - reference) ** 2)])
