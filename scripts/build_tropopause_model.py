@@ -1,51 +1,95 @@
-"""Rebuild models/tropopause from six simulated years of FY-4A scenes."""
+"""Rebuild models/tropopause from real GFS states and libRadtran's tables, and score it run by run."""
 
 import argparse
-import tempfile
-from datetime import UTC, datetime
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from opsd.contract.training import TrainingJob
-from opsd.pipelines.tropopause.settings import TropopauseSettings
-from opsd.processing.make import traits_of
-from opsd.simulate.scenes import samples
-from opsd.times import hours
-from opsd.training.build import train_bundle
+import pandas as pd
+import torch
+from threadpoolctl import threadpool_limits
+from torch import nn
 
-# Not the seed that `opsd simulate` starts from, so the model has never seen the demo's weather.
-WEATHER_SEED = 1
-OPTIONS = {"epochs": 12, "trial_epochs": 2}
+from opsd.pipelines.tropopause.pretrained.model import PretrainedModel
+from opsd.pipelines.tropopause.pretrained.network import OddsNetwork
+from opsd.pipelines.tropopause.settings import TWO_PVU
+from opsd.registry.bundle import Manifest, Validity, seal_bundle
+from opsd.training.card import CARD
+from scripts.pretraining import fitting, scoring
+from scripts.pretraining.card import model_card, scores_row
+from scripts.pretraining.corpus import Belt, compute_corpus
+from scripts.pretraining.real_scenes import read_real
+from scripts.pretraining.states import NEWEST_RUN
 
-
-def show_progress(stage: str, done: int, total: int) -> None:
-    if done == total:
-        print(f"{stage}: done", flush=True)
+Fit = Callable[[Sequence[Belt]], PretrainedModel]
+DATA = "Radiances computed from six real GFS runs of 2004 to 2022. No real radiance, and no summer monsoon."
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "models" / "tropopause")
-    parser.add_argument("--work", type=Path, help="a folder to resume from")
-    arguments = parser.parse_args()
+    arguments = _parse_arguments()
+    # Two threads are hardly faster on networks this small, and give other bytes.
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+    corpus = compute_corpus(arguments.data, arguments.tables, arguments.draws)
 
-    # Every seventh hour visits all hours of the day.
-    slots = list(hours(datetime(2018, 1, 1, tzinfo=UTC), datetime(2024, 1, 1, tzinfo=UTC)))[::7]
-    archive = samples("tropopause", slots, WEATHER_SEED)
-    scene = archive[0].scene()
-    with tempfile.TemporaryDirectory() as folder:
-        work = arguments.work or Path(folder)
-        trained = train_bundle(
-            "tropopause",
-            archive,
-            arguments.out,
-            TrainingJob(TropopauseSettings(), work, options=OPTIONS, progress=show_progress),
-            traits=[traits_of(scene, slot) for slot in slots],
-            data=f"Simulated FY-4A scenes, every seventh hour of 2018 to 2023, weather seed {WEATHER_SEED}.",
-            rebuild="OMP_NUM_THREADS=1 python scripts/build_tropopause_model.py",
-            credit="The simulator is fitted to GFS states (NOAA, public domain) and to libRadtran's output. "
-            "Terrain: Mapzen terrain tiles (USGS, NOAA, ArcticDEM) and NOAA's GLOBE mask.",
+    def fit_of(kind: Callable[[int], nn.Module], members: int) -> Fit:
+        return lambda belts: fitting.with_networks(
+            fitting.untrained(belts), belts, kind, members, arguments.steps
         )
-    print(trained.bundle.id, trained.bundle.manifest.scores)
+
+    if arguments.compare:
+        older = [belt for belt in corpus if belt.run != NEWEST_RUN]
+        for kind in (OddsNetwork, fitting.AttResUNet):
+            for case, row in scoring.summary(cross_validate(older, fit_of(kind, 1)), ["case"]).iterrows():
+                print(f"| {kind.__name__} | {case} | {scores_row(row)} |")
+        return
+    fit = fit_of(OddsNetwork, arguments.members)
+    cells = cross_validate(corpus, fit)
+    model = replace(fit(corpus), spread_factor=scoring.spread_factor(cells[cells["run"] != NEWEST_RUN]))
+    write_bundle(
+        model, model_card(model, cells, corpus, read_real(arguments.data), arguments.steps), arguments.out
+    )
+
+
+def cross_validate(corpus: Sequence[Belt], fit: Fit) -> pd.DataFrame:
+    """Each run's errors under a model that has not seen it, with a `factor` that has not either."""
+    parts = {}
+    for run in dict.fromkeys(belt.run for belt in corpus):
+        print(f"Leaving out {run}", flush=True)
+        model = fit([belt for belt in corpus if belt.run != run])
+        parts[run] = scoring.errors(model, [belt for belt in corpus if belt.run == run])
+    cells = pd.concat(parts.values(), ignore_index=True)
+    factors = {run: scoring.spread_factor(cells[~cells["run"].isin([run, NEWEST_RUN])]) for run in parts}
+    return cells.assign(factor=cells["run"].map(factors))
+
+
+def write_bundle(model: PretrainedModel, card: str, out: Path) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    (out / CARD).write_text(card, encoding="utf-8")
+    manifest = Manifest(
+        pipeline="tropopause",
+        kind="pretrained",
+        validity=Validity(simulated=None),
+        surface=TWO_PVU,
+        stand_in=True,
+        data=DATA,
+        details=model.save(out),
+    )
+    print(seal_bundle(out, manifest).id)
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="the folder of real data")
+    parser.add_argument("--tables", type=Path, required=True, help="libRadtran's share/libRadtran/data")
+    parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "models" / "tropopause")
+    parser.add_argument("--draws", type=int, default=96, help="of each hemisphere of each state")
+    parser.add_argument("--members", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=8000, help="for each member")
+    parser.add_argument(
+        "--compare", action="store_true", help="only set one network beside the paper's, on the older runs"
+    )
+    return parser.parse_args()
 
 
 if __name__ == "__main__":

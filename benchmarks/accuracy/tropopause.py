@@ -12,10 +12,12 @@ from pathlib import Path
 
 from opsd.contract.training import TrainingJob
 from opsd.pipelines.tropopause.evaluation import evaluate, tables
-from opsd.pipelines.tropopause.model.estimator import Model
+from opsd.pipelines.tropopause.infer import load_model
+from opsd.pipelines.tropopause.model.interface import predict_all
 from opsd.pipelines.tropopause.model.samples import load_stack
 from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.pipelines.tropopause.training import train
+from opsd.registry.bundle import Manifest, Validity, seal_bundle
 from opsd.simulate.scenes import samples
 from opsd.times import hours
 from opsd.training.report import format_cell
@@ -30,7 +32,8 @@ def fitted(split, job, name, options):
     folder = job.work_dir / name
     result = train.fit(split.train, split.validation, folder, replace(job, options=options))
     print(result.description, end="\n\n", flush=True)
-    return Model.load(folder, result.details)
+    manifest = Manifest(pipeline="tropopause", kind=result.kind, validity=Validity(), details=result.details)
+    return load_model(seal_bundle(folder, manifest))
 
 
 def show(table):
@@ -55,7 +58,8 @@ def main(folder):
 
     test = load_stack(split.test, lambda done, total: None)
     models = {tables.OURS: model, "Control": fitted(split, job, "control", CONTROL)}
-    skills = tables.assess({name: m.predict_stack(test)[0] for name, m in models.items()}, test.pressure)
+    fields = {name: predict_all(loaded.model, test.imagery)[0] for name, loaded in models.items()}
+    skills = tables.assess(fields, test.pressure)
     show(tables.main_table(*skills, "Control: Att-ResUNet_DEM as in the paper, with opsd's optimiser."))
     show(tables.margin_table(*skills))
 

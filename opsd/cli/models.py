@@ -100,6 +100,7 @@ def activate(
     if not (override or registry.is_judged(bundle) or registry.serves_in_full(bundle)):
         _judge(site, registry, bundle, station)
     print(printable(submit(site, Activate(model=bundle.id, override=override))))
+    print_outlook(site, bundle.manifest.pipeline)
 
 
 @models.command()
@@ -120,6 +121,7 @@ def rollback(pipeline: PipelineArgument, station: StationOption = None, config: 
         print(f"{bundle.id} is active for {printable(bundle.manifest.validity.describe())}")
     if not left:
         print(f"{printable(station or pipeline)} now has no model")
+    print_outlook(site, pipeline)
 
 
 @models.command()
@@ -175,6 +177,14 @@ def restore(config: ConfigOption = None) -> None:
     registry = _registry(site)
     registry.restore_bundles(open_store(site.store_location))
     print(f"{len(registry.bundles())} models are registered")
+
+
+def print_outlook(site: "Config", pipeline: str) -> None:
+    """Say which model will serve this month and the next."""
+    from opsd.training.outlook import describe_outlook
+
+    for line in describe_outlook(site, pipeline, datetime.now(UTC)):
+        print(printable(line))
 
 
 def _registry(site: "Config") -> "Registry":

@@ -26,6 +26,7 @@ from opsd.cli.console import (
     progress_bar,
     time_range,
 )
+from opsd.cli.models import print_outlook
 from opsd.errors import NotReadyError, OpsdError, UsageError
 from opsd.series import Series
 from opsd.times import format_time
@@ -101,10 +102,12 @@ def train(
     objection = registry.objection(evaluation.bundle)
     reply = client.submit(site, Activate(model=model)) if activate and not objection else None
     _show(evaluation, page, as_json, activated=reply is not None)
+    if not as_json:
+        if not objection:
+            print(reply or f"{model} has passed the gate; `opsd models activate {model}` lets it serve")
+        print_outlook(site, pipeline)
     if objection:
         raise OpsdError(f"the gate refuses {model}: {objection}. It is registered, but does not serve")
-    if not as_json:
-        print(reply or f"{model} has passed the gate; `opsd models activate {model}` lets it serve")
 
 
 @app.command()

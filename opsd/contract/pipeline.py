@@ -60,6 +60,8 @@ class Pipeline(Generic[S]):
     needs_model: bool
     # Whether the settings let a bundle serve at all. Its validity for each scene is checked besides.
     accepts: Callable[[Bundle, S], bool] = lambda bundle, settings: True
+    # The surface that the settings ask for in so many words. The daemon changes to no other by itself.
+    chosen_surface: Callable[[S], str | None] = lambda settings: None
     # Whether a superseded product is copied to `revisions/`.
     keeps_revisions: bool = True
 

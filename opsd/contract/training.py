@@ -69,6 +69,9 @@ class Fitted:
     details: dict[str, Any]
     # Markdown for the model card: the method, and what validation chose.
     description: str
+    # As in the manifest.
+    surface: str | None = None
+    reach_months: int = 0
 
 
 @dataclass(frozen=True)

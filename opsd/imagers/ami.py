@@ -84,10 +84,14 @@ def read_channel(path: Path, grid: Grid, channel: str, slot: datetime) -> xr.Dat
         if (held := text(image, "channel_name").lower()) != channel:
             raise BadInputError(Refusal.MISNAMED, f"its name says {channel} but it holds {held!r}; rename it")
         check_time(file, slot)
-        plan = granule.plan_for(read_view(file, image.shape), grid)
+        view = read_view(file, image.shape)
+        plan = granule.plan_for(view, grid)
         table = word_table(_calibration(file, image, channel))
         (kelvin,) = read_kelvin({channel: image}, [table], plan)
         attrs = granule.provenance(file)
+    # A Lambert grid does not say where the satellite was.
+    projection = dict(view.projection)
+    attrs["longitude"] = projection["lon_0"] if projection["proj"] == "geos" else LONGITUDE
     return xr.DataArray(kelvin, dims=("lat", "lon"), attrs=attrs)
 
 

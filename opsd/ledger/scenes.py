@@ -20,6 +20,12 @@ def get(ledger: Ledger, slot: SlotId) -> SceneRecord | None:
     return SceneRecord.model_validate_json(text) if text else None
 
 
+def newest(ledger: Ledger, series: Series) -> SceneRecord | None:
+    query = "SELECT scene FROM scenes WHERE pipeline = ? AND station = ? ORDER BY slot DESC LIMIT 1"
+    text = ledger.value(query, *series)
+    return SceneRecord.model_validate_json(text) if text else None
+
+
 def among(ledger: Ledger, wanted: Iterable[SlotId]) -> dict[SlotId, SceneRecord]:
     return {slot: record for slot in wanted if (record := get(ledger, slot))}
 

@@ -220,7 +220,7 @@ def _granules(
         usable = PIPELINES[series.pipeline].usable(_models(instance, series.pipeline), settings)
         if bundle := choose_model(usable, traits):
             return f"{bundle.id} would serve this input"
-        raise _CheckWarning(no_model_advice(series.pipeline, traits))
+        raise _CheckWarning(no_model_advice(series.pipeline, traits, usable))
 
     for kind in (kind for kind in chosen.kinds if kind in offered or kind not in chosen.spare):
         yield _tried(f"{series.name} {kind}", partial(read, kind))

@@ -93,6 +93,8 @@ def apply(instance: Instance, command: Command, who: str) -> str:
             return f"{bundle.id} is active for {bundle.manifest.validity.describe()}"
         case Rollback():
             bundle = instance.registry.rollback(command.pipeline, command.station, who)
+            # It may have been all that kept the bundled model from serving.
+            slots.rerun(ledger, command.pipeline, State.NO_MODEL)
             return f"{bundle.id} no longer serves; `opsd reprocess --only stale` redoes its products"
 
 

@@ -88,11 +88,12 @@ def make_products(
         offered = bundled()
     for slot, scene in prepare_files(pipeline, paths, settings, Least.REQUIRED):
         traits = traits_of(scene)
-        bundle = choose_model(pipeline.usable(offered, settings), traits)
+        usable = pipeline.usable(offered, settings)
+        bundle = choose_model(usable, traits)
         if bundle is None and model:
             raise OpsdError(f"{offered[0].id} is valid only for {offered[0].manifest.validity.describe()}")
         if bundle is None and pipeline.needs_model:
-            raise OpsdError(f"{format_time(slot)}: {no_model_advice(pipeline.name, traits)}")
+            raise OpsdError(f"{format_time(slot)}: {no_model_advice(pipeline.name, traits, usable)}")
         overridden = bool(registry and bundle and registry.overridden(bundle.id))
         yield slot, make_product(pipeline, scene, bundle, settings, overridden=overridden)
 

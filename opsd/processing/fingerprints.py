@@ -1,10 +1,11 @@
 """Digests of how a scene or product is made. One made by another recipe is stale."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from opsd.contract.pipeline import Pipeline
 from opsd.digests import fingerprint
-from opsd.registry.bundle import Traits
+from opsd.registry.bundle import Bundle, Traits
 from opsd.settings.base import PipelineSettings
 
 
@@ -18,14 +19,19 @@ def product_recipe(pipeline: Pipeline[Any], settings: PipelineSettings, of_scene
     return fingerprint(of_scene or scene_recipe(pipeline, settings), *own)
 
 
-def no_model_advice(pipeline: str, traits: Traits) -> str:
+def no_model_advice(pipeline: str, traits: Traits, models: Iterable[Bundle]) -> str:
     origin = " ".join(
         filter(None, ["simulated" if traits.simulated else "real", traits.satellite, traits.station])
     )
-    return (
+    advice = (
         f"no model is valid for {origin} input in month {traits.month}; "
         f"`opsd train {pipeline} --from T --to T --activate` makes one"
     )
+    for model in models:
+        if model.manifest.stand_in and model.manifest.can_serve(traits):
+            change = f"changes the series to the bundled model and its surface, {model.manifest.surface}"
+            return f"{advice}, or `opsd models activate {model.id} --override` {change}"
+    return advice
 
 
 def _chosen(settings: PipelineSettings, names: frozenset[str]) -> dict[str, Any]:

@@ -3,14 +3,15 @@
 import hashlib
 import re
 from calendar import month_abbr
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, model_validator
 
 from opsd.errors import OpsdError
 from opsd.registry.records import Record, parse_record
@@ -19,6 +20,7 @@ from opsd.settings.base import Month, Section
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 16 << 20
 FILE_NAME = re.compile(r"\w[\w.+-]{0,127}", re.ASCII)
+_FORMAT_1_SURFACES = {"MERRA-2 TROPPV": "TROPPV", "ERA5 2-PVU surface": "2 PVU"}
 BUNDLED = Path(__file__).parent / "bundled"
 # By station ("" if none), the first and last slot of each run of consecutive samples.
 Runs = dict[str, tuple[tuple[AwareDatetime, AwareDatetime], ...]]
@@ -44,7 +46,7 @@ class Traits(Section):
 class Validity(Section):
     """What a model has earned the right to serve. None sets no condition."""
 
-    simulated: bool = False
+    simulated: bool | None = False
     months: tuple[Month, ...] = tuple(range(1, 13))
     satellite: str | None = None
     longitude: float | None = None
@@ -59,23 +61,34 @@ class Validity(Section):
         return given | ({"first_guess": self.first_guess} if self.satellite else {})
 
     def covers(self, traits: Traits) -> bool:
-        return traits.month in self.months and all(
-            getattr(traits, k) == v for k, v in self.conditions.items()
-        )
+        return traits.month in self.months and self.suits(traits)
+
+    def suits(self, traits: Traits) -> bool:
+        """Whether all but the month is right."""
+        return all(getattr(traits, name) == value for name, value in self.conditions.items())
 
     def describe(self) -> str:
         position = None if self.longitude is None else f"at {self.longitude:g}E"
         months = " ".join(month_abbr[month] for month in self.months) if len(self.months) < 12 else "all year"
+        if not self.conditions:
+            return f"any imager and box; {months}"
         subject = self.satellite or self.station or "stations"
         parts = ("simulated" if self.simulated else "real", subject, position)
         return f"{' '.join(filter(None, parts))}; {months}"
 
 
 class Manifest(Record):
+    format_version: int = 2
     # It becomes part of the bundle's name, and so of paths and keys.
     pipeline: str = Field(pattern=r"^[a-z][a-z_]{0,31}$")
     kind: str
     validity: Validity
+    # What it estimates, where a pipeline has a choice. Models of two surfaces are never compared.
+    surface: str | None = None
+    # How many months either side of its own it serves, flagged, when no model is valid for them.
+    reach_months: int = 0
+    # Whether it has yet to meet a site's references, and so serves only until the site has its own model.
+    stand_in: bool = False
     seed: int = 0
     trained_from: datetime | None = None
     trained_to: datetime | None = None
@@ -87,6 +100,29 @@ class Manifest(Record):
     details: dict[str, Any] = Field(default_factory=dict)
     scores: dict[str, Any] = Field(default_factory=dict)
     files: dict[str, str] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, fields: Any) -> Any:
+        """There a model with a choice of surface named it only by its `label`."""
+        if not (isinstance(fields, dict) and fields.get("format_version") == 1):
+            return fields
+        details = fields.get("details")
+        if not (isinstance(details, dict) and "label" in details):
+            return fields
+        return {"surface": _FORMAT_1_SURFACES.get(str(details["label"])), "reach_months": 1} | fields
+
+    @property
+    def months_reached(self) -> set[int]:
+        """Its own months, and those within its reach."""
+        steps = range(-self.reach_months, self.reach_months + 1)
+        return {(month + step - 1) % 12 + 1 for month in self.validity.months for step in steps}
+
+    def can_serve(self, traits: Traits) -> bool:
+        return traits.month in self.months_reached and self.validity.suits(traits)
+
+    def was_trained_for(self, traits: Traits) -> bool:
+        return self.validity.covers(traits) and not self.stand_in
 
     def has_seen(self, slot: datetime, station: str = "") -> bool:
         return any(first <= slot <= last for first, last in self.seen.get(station, ()))
@@ -125,9 +161,29 @@ class Bundle:
             ) from error
 
 
-def choose_model(models: Iterable[Bundle], traits: Traits) -> Bundle | None:
-    """The first that is valid for a scene."""
-    return next((model for model in models if model.manifest.validity.covers(traits)), None)
+def is_same_surface(one: str | None, other: str | None) -> bool:
+    """One that is not known goes with any."""
+    return one is None or other is None or one == other
+
+
+def surface_in_use(models: Iterable[Bundle], simulated: bool) -> str | None:
+    """That of the most recently activated model for this kind of input, in whatever month it serves."""
+    manifests = (model.manifest for model in models)
+    return next((one.surface for one in manifests if one.validity.simulated in (None, simulated)), None)
+
+
+def choose_model(models: Sequence[Bundle], traits: Traits) -> Bundle | None:
+    """Of models with the most recently activated first, the one that serves a scene.
+
+    That is the first that is valid for it; else one that reaches its month; else a stand-in. Nobody chose the
+    last two for this month, so they never bring another surface into a series.
+    """
+    own = list(takewhile(lambda model: not model.manifest.stand_in, models))
+    if valid := next((model for model in own if model.manifest.validity.covers(traits)), None):
+        return valid
+    surface = surface_in_use(models, traits.simulated)
+    fitting = (model for model in models[: len(own) + 1] if is_same_surface(model.manifest.surface, surface))
+    return next((model for model in fitting if model.manifest.can_serve(traits)), None)
 
 
 def open_bundle(path: Path) -> Bundle:

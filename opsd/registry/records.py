@@ -9,15 +9,14 @@ from opsd.errors import OpsdError
 from opsd.settings.base import Section
 from opsd.storage.atomic import write_atomically
 
-FORMAT_VERSION = 1
-
 
 class Record(Section):
-    format_version: int = FORMAT_VERSION
+    # The default is the newest that this release reads.
+    format_version: int = 1
 
 
 class _Version(BaseModel, defer_build=True):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
 
 
 R = TypeVar("R", bound=Record)
@@ -26,7 +25,8 @@ R = TypeVar("R", bound=Record)
 def parse_record(kind: type[R], text: bytes) -> R:
     """Raises ValueError, with words that can follow the file's name."""
     try:
-        if (version := _Version.model_validate_json(text).format_version) > FORMAT_VERSION:
+        version = _Version.model_validate_json(text).format_version
+        if version > kind.model_fields["format_version"].default:
             raise ValueError(f"has format {version}; upgrade opsd to use it")
         return kind.model_validate_json(text)
     except ValidationError as error:

@@ -23,7 +23,9 @@ from opsd.registry.bundle import (
     Bundle,
     Traits,
     choose_model,
+    is_same_surface,
     open_bundle,
+    surface_in_use,
 )
 from opsd.registry.records import Record, read_record, shared_folder, write_record, write_shared
 from opsd.registry.verdict import Verdict
@@ -74,8 +76,9 @@ class Registry:
         return [bundle for bundle in self._active if bundle.manifest.pipeline == pipeline]
 
     def active_once_started(self, pipeline: str, adopts_bundled: bool) -> list[Bundle]:
-        """Before the daemon's first start, the bundled models are those that will be active."""
-        return _bundled_for(pipeline) if adopts_bundled and not self.history() else self.active(pipeline)
+        """With the bundled model that the daemon will adopt when it next starts."""
+        to_adopt = filter(self._is_to_adopt, _bundled_for(pipeline)) if adopts_bundled else ()
+        return [*self.active(pipeline), *to_adopt]
 
     def bundles(self) -> list[Bundle]:
         """Oldest first. A folder whose manifest is damaged is no bundle."""
@@ -109,20 +112,26 @@ class Registry:
         return self.folder / REPORTS / f"{model}.html"
 
     def rivals(self, bundle: Bundle) -> list[Bundle]:
-        """The active models that activating `bundle` would take work from."""
-        return [b for b in _first_valid(bundle, self.active(bundle.manifest.pipeline)) if b.id != bundle.id]
+        """The active models of its own surface that activating `bundle` would take work from."""
+        return [
+            b for b in self._displaced(bundle) if is_same_surface(b.manifest.surface, bundle.manifest.surface)
+        ]
+
+    def changes_surface(self, bundle: Bundle) -> bool:
+        """Whether it estimates another surface than the one that its series is published on."""
+        manifest = bundle.manifest
+        in_use = surface_in_use(self.active(manifest.pipeline), bool(manifest.validity.simulated))
+        return not is_same_surface(manifest.surface, in_use)
 
     def serves_in_full(self, bundle: Bundle) -> bool:
-        return bundle.id in self._state.active and not self.rivals(bundle)
+        return bundle.id in self._state.active and not self._displaced(bundle)
 
     def state_of(self, bundle: Bundle) -> str:
         """active, standby (hidden by later models until a rollback), waiting or inactive."""
         if bundle.id in self._state.active:
-            return (
-                "active"
-                if bundle in _first_valid(bundle, self.active(bundle.manifest.pipeline))
-                else "standby"
-            )
+            stack = self.active(bundle.manifest.pipeline)
+            is_barred = bundle.manifest.stand_in and self.changes_surface(bundle)
+            return "active" if bundle in _first_valid(bundle, stack) and not is_barred else "standby"
         return "waiting" if bundle in self.candidates().values() else "inactive"
 
     def is_judged(self, bundle: Bundle) -> bool:
@@ -177,11 +186,10 @@ class Registry:
         return open_bundle(target)
 
     def adopt_bundled(self) -> None:
-        """Add the models that opsd ships, and activate those of pipelines that have never had one."""
+        """Add the models that opsd ships, and put those that are due beneath the site's own."""
         for shipped in bundled():
-            pipeline = shipped.manifest.pipeline
             bundle = self._open(shipped.id) or self.add(shipped.path)
-            if not any(event.model.startswith(f"{pipeline}-") for event in self._state.history):
+            if self._is_to_adopt(bundle):
                 self._record("adopt", bundle.id, "opsd")
 
     def activate(self, model: str, by: str, override: bool = False) -> Bundle:
@@ -246,6 +254,17 @@ class Registry:
                     _download(store, folder, files, Path(scratch))
                     self.add(Path(scratch))
 
+    def _is_to_adopt(self, shipped: Bundle) -> bool:
+        """A site adopts one model for real input in each pipeline, and none after it has rolled one back."""
+        events = [e for e in self._state.history if e.model.startswith(f"{shipped.manifest.pipeline}-")]
+        if any(event.model == shipped.id for event in events):
+            return False
+        adopted = (self._open(event.model) for event in events if event.action == "adopt")
+        return all(bundle and bundle.manifest.validity.simulated for bundle in adopted)
+
+    def _displaced(self, bundle: Bundle) -> list[Bundle]:
+        return [b for b in _first_valid(bundle, self.active(bundle.manifest.pipeline)) if b.id != bundle.id]
+
     def _push_file(self, store: Store, file: Path) -> None:
         key, data = PREFIX + file.relative_to(self.folder).as_posix(), file.read_bytes()
         digest = hashlib.sha256(data).hexdigest()
@@ -262,6 +281,8 @@ class Registry:
         active = list(self._state.active)
         if action == "rollback":
             del active[len(active) - 1 - active[::-1].index(model)]
+        elif action == "adopt":
+            active.insert(0, model)
         else:
             active.append(model)
         event = Event(time=self._now(), action=action, model=model, by=by, overrode=overrode)
@@ -316,7 +337,7 @@ def _first_valid(bundle: Bundle, stack: list[Bundle]) -> list[Bundle]:
     for other in stack:
         theirs = other.manifest.validity
         meets = all(ours.get(name, value) == value for name, value in theirs.conditions.items())
-        if meets and months & set(theirs.months):
+        if meets and months & other.manifest.months_reached:
             found.append(other)
             if theirs.conditions.keys() <= ours.keys():
                 months -= set(theirs.months)

@@ -168,9 +168,10 @@ def _tropopause_references(
     folder: Path, slots: Sequence[datetime], seed: int, settings: TropopauseSettings
 ) -> Iterator[list[Path]]:
     done: set[datetime] = set()
+    label = settings.label or "merra2"
     for slot in slots:
-        needed = set(stamps(slot, settings))
-        if settings.label == "merra2":
+        needed = set(stamps(settings.scan_time(slot), label))
+        if label == "merra2":
             needed = {floor_hour(stamp).replace(hour=0) for stamp in needed}
             yield [write_merra2(folder, day, seed, TROPOPAUSE_GRID) for day in sorted(needed - done)]
         else:

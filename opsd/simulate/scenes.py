@@ -48,7 +48,9 @@ def _tropopause_scene(seed: int, settings: TropopauseSettings, satellite: str, s
     start = settings.scan_time(slot)
     measured = _measured(weather(seed, start, TROPOPAUSE_GRID), seed, start, TROPOPAUSE_GRID, satellite)
     scan = "REGC" if settings.scan_minute else "DISK"
-    scene = tropopause.make_scene(measured, start, satellite, LONGITUDES[satellite], scan, start)
+    scene = tropopause.make_scene(
+        measured, start, satellite, LONGITUDES[satellite], scan, start, grid=TROPOPAUSE_GRID
+    )
     return scene.assign_attrs(_SIMULATED, pipeline="tropopause", slot=format_time(slot))
 
 

@@ -76,6 +76,8 @@ def train_bundle(
         validated=_runs(samples, traits, split.validation, inside=True),
         data=data,
         details=fitted.details,
+        surface=fitted.surface,
+        reach_months=fitted.reach_months,
     )
     # Scored through the loader that the daemon uses, so these are the numbers that would be published.
     model = modules.serving().load_model(seal_bundle(out, manifest))

@@ -9,7 +9,7 @@ CARD = "README.md"
 def model_card(
     manifest: Manifest, split: Split, method: str, baseline: str, rebuild: str, credit: str
 ) -> str:
-    simulated = manifest.validity.simulated
+    simulated = bool(manifest.validity.simulated)
     warning = " It serves simulated input only, and its scores say nothing about real weather." * simulated
     parts = (("Training", split.train), ("Validation", split.validation), ("Held out", split.test))
     data = [

@@ -46,7 +46,9 @@ def decide(
     kind = kind_of(traits[max(traits)])
     models = {one: select(one) for one in set(traits.values()) if kind_of(one) == kind}
     samples = [sample for sample in samples if traits[sample.slot] in models]
-    lacking = {one.month for one, model in models.items() if model is None}
+    # A stand-in, or a model that only reaches the month, is no model of its own.
+    own = {one: model for one, model in models.items() if model and model.manifest.was_trained_for(one)}
+    lacking = {one.month for one in models if one not in own}
     recipe = digest_of(kind, sorted(settings.options.get(pipeline.name, {}).items()))
     last = last if last and last.recipe == recipe else None
 
@@ -57,15 +59,14 @@ def decide(
         resumed = [sample for sample in samples if last.first <= sample.slot <= last.last]
         if not shortfall(pipeline, resumed):
             return Decision("training", "resuming", len(samples), needed, resumed, last)
-    serving = [model for model in models.values() if model]
-    is_due = _is_retraining_due(serving, samples, last, settings, now)
+    is_due = _is_retraining_due(list(own.values()), samples, last, settings, now)
     if not (lacking or is_due):
         return stay("serving", "every scene has a model")
     if lack := shortfall(pipeline, samples):
         enough = samples_needed(pipeline, samples)
         return stay("collecting", f"{len(samples)} of about {enough} samples: {lack}", enough)
     earned = set(validity_of(pipeline, [traits[sample.slot] for sample in samples]).months)
-    # A model that only fills a gap takes no work from the active ones, and so need not beat them.
+    # A model that only fills a gap takes no month from the site's other models.
     months = tuple(sorted(earned if is_due else earned & lacking))
     if not months:
         return stay("collecting", f"month {min(lacking)} has no model, and too few references to earn one")

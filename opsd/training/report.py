@@ -13,11 +13,11 @@ import jinja2
 
 from opsd.contract.training import Report, ReportTable, Sample
 from opsd.registry.bundle import Bundle
-from opsd.registry.records import FORMAT_VERSION
 from opsd.registry.verdict import Verdict
 from opsd.storage.atomic import write_atomically
 from opsd.times import format_time
 
+_FORMAT_VERSION = 1
 _DOTS_PER_INCH = 130
 
 
@@ -32,7 +32,7 @@ class Evaluation:
     def summary(self) -> dict[str, Any]:
         manifest, slots = self.bundle.manifest, [sample.slot for sample in self.samples]
         return {
-            "format_version": FORMAT_VERSION,
+            "format_version": _FORMAT_VERSION,
             "pipeline": manifest.pipeline,
             "station": self.station or None,
             "model": self.bundle.id,

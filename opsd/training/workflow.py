@@ -15,7 +15,7 @@ from opsd.contract.training import Sample, Split, TrainingJob, parse_options
 from opsd.digests import fingerprint
 from opsd.errors import OpsdError
 from opsd.pipelines import load_verified
-from opsd.registry.bundle import Bundle, choose_model
+from opsd.registry.bundle import Bundle
 from opsd.registry.records import shared_folder, write_record
 from opsd.registry.registry import Registry
 from opsd.registry.verdict import Verdict
@@ -111,15 +111,18 @@ def judge_bundle(
 
 
 def default_model(inventory: Inventory, registry: Registry, samples: Sequence[Sample]) -> Bundle:
-    """The model that serves the newest of the samples that has one; else one that waits; else the newest."""
+    """The site's model for the newest sample that has one: active, waiting or any. Else the stand-in."""
     name = inventory.pipeline.name
     candidates = inventory.usable(reversed(registry.bundles()))
     kinds = dict.fromkeys(inventory.traits[sample.slot] for sample in reversed(samples))
     waiting = [bundle for bundle in registry.candidates().values() if bundle in candidates]
     for bundles in (inventory.usable(registry.active(name)), waiting, candidates):
         for traits in kinds:
-            if found := choose_model(bundles, traits):
+            own = (bundle for bundle in bundles if bundle.manifest.was_trained_for(traits))
+            if found := next(own, None):
                 return found
+    if stand_in := next((bundle for bundle in candidates if bundle.manifest.stand_in), None):
+        return stand_in
     raise OpsdError(f"no model is valid for these scenes; `opsd train {name}` makes one")
 
 

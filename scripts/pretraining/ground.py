@@ -23,6 +23,7 @@ class Ground:
     """Each is (lat, lon), in m, hPa and K; the emissivity has the points after these."""
 
     elevation: Array
+    added_height: Array
     pressure: Array
     air_temperature: Array
     skin_temperature: Array
@@ -51,7 +52,8 @@ def draw_ground(
     heating = reach * (1.3 * sunshine - 0.3) + 2 * chance.field()
     skin = np.where(is_land, air + heating, belt["skt"].values + 0.7 * chance.field(2, 2))
     air = air + is_land * 0.2 * heating
-    return Ground(elevation, pressure, air, skin, _emissivity(is_land, skin, wavenumbers, secant, chance))
+    emissivity = _emissivity(is_land, skin, wavenumbers, secant, chance)
+    return Ground(elevation, elevation - own, pressure, air, skin, emissivity)
 
 
 def _at_height(profiles: Array, heights: Array, wanted: Array) -> Array:

@@ -83,7 +83,10 @@ class Imagers:
         """Profiles (lat, lon, level) from 0.2 hPa to the ground, on which any lower levels are piled."""
         temperature = belt["t"].values + 0.6 * chance.profile(LEVELS.size, 2)
         moistening = 0.12 * chance.field(5, 10)[..., None] + 0.22 * chance.profile(LEVELS.size, 1.5)
-        humidity = (np.nan_to_num(belt["r"].values) / 100 * np.exp(moistening)).clip(max=1.05)
+        # High ground lifts air and makes its own cloud, whatever the weather above it.
+        lifting = ground.added_height / 5000 * (0.3 + 0.3 * chance.field(2, 4)).clip(min=0)
+        lifted = lifting[..., None] * np.exp((LEVELS - ground.pressure[..., None]).clip(max=0) / 150)
+        humidity = (np.nan_to_num(belt["r"].values) / 100 * np.exp(moistening) + lifted).clip(max=1.05)
         vapour = (humidity * saturation_pressure(temperature) / LEVELS).clip(min=_LEAST_VAPOUR)
         vapour[..., LEVELS <= 100] = _STRATOSPHERIC_VAPOUR
         ozone = self._ozone(belt) * np.exp(0.06 * chance.field(6, 20))[..., None]

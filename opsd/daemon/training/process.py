@@ -20,7 +20,7 @@ from opsd.monitoring.logs import configure_logging
 from opsd.operations import spool
 from opsd.operations.commands import Activate
 from opsd.providers.budget import BudgetSpentError
-from opsd.registry.bundle import choose_model
+from opsd.registry.bundle import Bundle, choose_model
 from opsd.registry.registry import Registry
 from opsd.series import Series
 from opsd.training.samples import Inventory
@@ -109,7 +109,7 @@ class Learner:
         with self._guard(series):
             self._verify(series, inventory)
         if waiting:
-            self._offer(waiting.id)
+            self._offer(inventory, waiting)
         elif decision.attempt:
             return decision.samples, decision.attempt
         if not self._statuses[series].error:
@@ -163,11 +163,16 @@ class Learner:
         self._save()
         log.info("training_finished", model=model, passed=passed, cause=reason)
         if passed:
-            self._offer(model)
+            self._offer(inventory, result.bundle)
 
-    def _offer(self, model: str) -> None:
-        if self._config.training.activate:
-            spool.drop(self._config.state_dir, Activate(model=model))
+    def _offer(self, inventory: Inventory, model: Bundle) -> None:
+        surface = model.manifest.surface
+        is_asked_for = surface == inventory.pipeline.chosen_surface(inventory.settings)
+        if self._registry.changes_surface(model) and not is_asked_for:
+            change = f"{model.id} would change the product's surface to {surface}"
+            self._update(inventory.series, summary=f"{change}; `opsd models activate {model.id}` does that")
+        elif self._config.training.activate:
+            spool.drop(self._config.state_dir, Activate(model=model.id))
 
     def _progress(self, series: Series, shown: bool = False) -> Callable[[str, int, int], None]:
         def report(stage: str, done: int, total: int) -> None:

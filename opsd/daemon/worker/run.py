@@ -79,7 +79,7 @@ def _make(job: Job, scenes: Scenes, reader: FileReader, outcome: Outcome) -> Res
     traits = make.traits_of(scene)
     bundle = choose_model(job.models, traits)
     if bundle is None:
-        outcome.note = no_model_advice(job.slot.pipeline, traits)
+        outcome.note = no_model_advice(job.slot.pipeline, traits, job.models)
         if job.pipeline.needs_model:
             return Result.NO_MODEL
     model = bundle.id if bundle else ""

@@ -65,6 +65,9 @@ class Catalogue:
         for record in survey(files, _index, quantities, grid):
             self._records[record.quantity.name, record.moment, record.simulated].append(record)
 
+    def holds(self, quantity: Quantity) -> bool:
+        return any(name == quantity.name for name, _, _ in self._records)
+
     def find(self, quantity: Quantity, moment: datetime, simulated: bool) -> list[Record]:
         """Final data before preliminary."""
         found = self._records.get((quantity.name, moment, simulated), [])

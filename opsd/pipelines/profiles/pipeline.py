@@ -1,14 +1,12 @@
 """The profiles pipeline as the daemon knows it, and which GK2A files make an hour."""
 
-import re
-from datetime import UTC, datetime
-
 from opsd.contract.forecasts import identify_forecast
 from opsd.contract.intake import FORECAST, Granule, GranuleReader, Granules, InputSet
 from opsd.contract.pipeline import Pipeline
 from opsd.contract.serving import Plotting, Serving
 from opsd.contract.training import Evaluation, References, Training
 from opsd.formats.grib.fields import SPECIFIC_HUMIDITY, SURFACE_PRESSURE, TEMPERATURE
+from opsd.imagers.ami_names import parse_ami_name
 from opsd.pipelines import image_history
 from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.series import HOURLY
@@ -17,24 +15,16 @@ CHANNELS = ("sw038", "wv063", "wv069", "wv073", "ir087", "ir096", "ir105", "ir11
 CLOUD_MASK = "cld"
 PROFILES = "tqprof"
 FIELDS = (TEMPERATURE, SPECIFIC_HUMIDITY, SURFACE_PRESSURE)
-# Matched in lower case. A dot file is a download in progress.
-_NAME = re.compile(
-    rf"(?:[^.].*)?(?P<identity>gk2a_ami_(?:le1b_(?P<channel>{'|'.join(CHANNELS)})"
-    rf"|le2_(?P<product>{CLOUD_MASK}|{PROFILES}))_[a-z]{{2,3}}\d{{3}}(?:ge|lc)_(?P<hour>2\d{{9}})00\.nc)",
-    re.ASCII,
-)
 
 
 def identify(name: str, settings: ProfileSettings) -> Granule | None:
     """Only files stamped on the hour serve. All coverages rank alike, so the order of the sources decides."""
-    match = _NAME.fullmatch(name.lower())
-    if match is None:
+    named = parse_ami_name(name)
+    if named is None:
         return identify_forecast(name) if settings.forecasts else None
-    try:
-        slot = datetime.strptime(match["hour"], "%Y%m%d%H").replace(tzinfo=UTC)
-    except ValueError:
+    if named.start.minute or named.content not in (*CHANNELS, CLOUD_MASK, PROFILES):
         return None
-    return Granule(match["channel"] or match["product"], match["identity"], slot, slot)
+    return Granule(named.content, named.identity, named.start, named.start)
 
 
 def input_sets(settings: ProfileSettings) -> list[InputSet]:

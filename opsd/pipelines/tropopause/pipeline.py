@@ -1,4 +1,4 @@
-"""The tropopause pipeline as the daemon knows it, and which AGRI file serves which hour."""
+"""The tropopause pipeline as the daemon knows it, and which file serves which hour."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -7,11 +7,20 @@ from opsd.contract.intake import Granule, GranuleReader, Granules, InputSet
 from opsd.contract.pipeline import Pipeline
 from opsd.contract.serving import Plotting, Serving
 from opsd.contract.training import Evaluation, References, Training
-from opsd.pipelines.tropopause.settings import TropopauseSettings
+from opsd.imagers.ami_names import AREAS, parse_ami_name
+from opsd.pipelines.tropopause.settings import SURFACES, TropopauseSettings
 from opsd.series import HOURLY
 from opsd.times import HOUR, floor_hour
 
-KIND = "agri"
+AGRI = "agri"
+# All but 3.8 um, which sees sunlight.
+AMI_CHANNELS = ("wv063", "wv069", "wv073", "ir087", "ir096", "ir105", "ir112", "ir123", "ir133")
+# Each of AMI's areas is a scan of its own, and the channels of two scans would make cloud that neither saw.
+_AMI_SCANS = [tuple(f"{area}_{channel}" for channel in AMI_CHANNELS) for area in AREAS]
+_INPUT_SETS = {
+    "agri": [InputSet((AGRI,), required=(AGRI,))],
+    "ami": [InputSet(kinds, required=kinds) for kinds in _AMI_SCANS],
+}
 # Matched in upper case. The prefix is the broadcast's sending time; a dot file is a download in progress.
 NAME = re.compile(
     r"(?:[^.].*)?(?P<identity>FY4(?P<series>[AB])-_AGRI--_N_(?P<scan>DISK|REGC|REGX)_(?P<longitude>\d{4})E_"
@@ -24,6 +33,16 @@ ON_TIME = _MINUTE
 
 
 def identify(name: str, settings: TropopauseSettings) -> Granule | None:
+    granule = _agri_granule(name, settings) or _ami_granule(name, settings)
+    is_taken = granule and any(granule.kind in one.kinds for one in input_sets(settings))
+    return granule if is_taken else None
+
+
+def input_sets(settings: TropopauseSettings) -> list[InputSet]:
+    return _INPUT_SETS[settings.imager] if settings.imager else [*_INPUT_SETS["agri"], *_INPUT_SETS["ami"]]
+
+
+def _agri_granule(name: str, settings: TropopauseSettings) -> Granule | None:
     """Rank a scan by the minutes between its start and the time that its hour asks for."""
     match = NAME.fullmatch(name.upper())
     if match is None:
@@ -39,11 +58,15 @@ def identify(name: str, settings: TropopauseSettings) -> Granule | None:
         return None
     # The Plateau is seen some minutes into a scan, so of two that are equally near the earlier is better.
     rank = minutes + 0.001 * (shifted > slot)
-    return Granule(KIND, match["identity"], start, slot, rank, fallback=abs(shifted - slot) >= ON_TIME)
+    return Granule(AGRI, match["identity"], start, slot, rank, fallback=abs(shifted - slot) >= ON_TIME)
 
 
-def input_sets(settings: TropopauseSettings) -> list[InputSet]:
-    return [InputSet((KIND,), required=(KIND,))]
+def _ami_granule(name: str, settings: TropopauseSettings) -> Granule | None:
+    """Only the scan of the wanted minute serves."""
+    named = parse_ami_name(name)
+    if named is None or named.start.minute != settings.scan_minute:
+        return None
+    return Granule(f"{named.area}_{named.content}", named.identity, named.start, floor_hour(named.start))
 
 
 def _reader() -> GranuleReader[TropopauseSettings]:
@@ -88,10 +111,13 @@ PIPELINE = Pipeline(
     calendar=HOURLY,
     intake=Granules(identify, input_sets, _reader),
     prepare_version=1,
-    algorithm_version=1,
-    scene_settings=frozenset({"scan_minute", "tolerance_minutes", "min_coverage"}),
+    algorithm_version=2,
+    scene_settings=frozenset(
+        {"scan_minute", "tolerance_minutes", "min_coverage", "south", "north", "west", "east"}
+    ),
     product_settings=frozenset(),
     needs_model=True,
+    chosen_surface=lambda settings: settings.label and SURFACES[settings.label],
     serving=_serving,
     plotting=_plotting,
     references=_references,

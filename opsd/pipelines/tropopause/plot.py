@@ -29,7 +29,10 @@ def plot(dataset: xr.Dataset, point: tuple[float, float] | None = None) -> Figur
     time = dataset["time"].values.astype("datetime64[m]").item()
     source = f"{dataset.attrs['satellite']} {dataset.attrs['scan']}"
     simulated = ", SIMULATED" if dataset.attrs.get("opsd_simulated") else ""
-    figure.suptitle(f"{subject}, {time:%Y-%m-%d %H:%M} UTC ({source}{simulated})", fontweight="bold")
+    unverified = ", UNVERIFIED" if "verification" in dataset.attrs else ""
+    figure.suptitle(
+        f"{subject}, {time:%Y-%m-%d %H:%M} UTC ({source}{simulated}{unverified})", fontweight="bold"
+    )
     return figure
 
 

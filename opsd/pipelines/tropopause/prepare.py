@@ -1,4 +1,4 @@
-"""One AGRI scan to one scene."""
+"""One AGRI scan, or the channels of one AMI scan, to one scene."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -11,54 +11,102 @@ from numpy.typing import NDArray
 
 from opsd.contract.intake import Granule
 from opsd.errors import BadInputError, Refusal
-from opsd.imagers.agri import CHANNELS, read_agri
+from opsd.imagers import agri, ami
 from opsd.pipelines.imagery import imagery_scene
-from opsd.pipelines.tropopause.pipeline import KIND
+from opsd.pipelines.tropopause.fields import MAX_ZENITH, grid_of, in_view, missing_cells
+from opsd.pipelines.tropopause.pipeline import AGRI, AMI_CHANNELS
 from opsd.pipelines.tropopause.settings import TropopauseSettings
-from opsd.science.grids import TROPOPAUSE_GRID
+from opsd.science.grids import Grid
+
+CHANNELS = agri.CHANNELS | {"GK2A": AMI_CHANNELS}
 
 
 def read_input(path: Path, granule: Granule, settings: TropopauseSettings) -> xr.Dataset:
-    image = read_agri(path, TROPOPAUSE_GRID, granule.start)
-    named, _, _, scan, *_ = granule.identity.split("_")
-    satellite, longitude, start = (image.attrs.pop(name) for name in ("satellite", "longitude", "start"))
-    if named.rstrip("-") != satellite.replace("-", ""):
-        cause = f"its name says {named.rstrip('-')} but it is from {satellite}"
-        raise BadInputError(Refusal.MISNAMED, f"{cause}; correct the name")
-    scene = make_scene(image.values, settings.scan_time(granule.slot), satellite, longitude, scan, start)
-    if (coverage := scene.attrs["coverage"]) < settings.min_coverage:
-        shares = np.isfinite(image.values).mean(axis=(1, 2))
-        worst = f" in {CHANNELS[satellite][shares.argmin()]}" if shares.min() < shares.max() else ""
-        cause = f"valid pixels{worst} cover {coverage:.0%} of the grid"
-        raise BadInputError(Refusal.COVERAGE, f"{cause}, and min_coverage is {settings.min_coverage:.0%}")
-    return scene.assign_attrs(image.attrs)
+    part = _read_agri(path, granule, settings) if granule.kind == AGRI else _read_ami(path, granule, settings)
+    _check_coverage(part, settings)
+    return part
 
 
 def assemble(
     parts: Mapping[str, xr.Dataset], previous: xr.Dataset | None, slot: datetime, settings: TropopauseSettings
 ) -> xr.Dataset:
-    """The one scan is the whole scene."""
-    return parts[KIND] if previous is None else parts.get(KIND, previous)
+    """AGRI's one file is the whole scene. AMI's channels come one by one, and those yet to come are NaN."""
+    if AGRI in parts:
+        return parts[AGRI]
+    if previous is not None and not parts:
+        return previous
+    grid = grid_of(settings)
+    kelvin = np.full((len(AMI_CHANNELS), *grid.shape), np.nan, np.float32)
+    if previous is not None and previous.attrs["grid"] == grid.name:
+        kelvin[:] = previous["brightness_temperature"].values
+    for part in parts.values():
+        kelvin[AMI_CHANNELS.index(part["channel"].item())] = part["brightness_temperature"].values[0]
+    attrs = parts[min(parts)].attrs
+    longitude, scan = attrs["sub_satellite_longitude"], attrs["scan"]
+    return make_scene(kelvin, settings.scan_time(slot), "GK2A", longitude, scan, grid=grid)
 
 
 def make_scene(
     kelvin: NDArray[Any],
     time: datetime,
-    satellite: str = "FY-4A",
-    longitude: float = 104.7,
-    scan: str = "DISK",
+    satellite: str,
+    longitude: float,
+    scan: str,
     start: datetime | None = None,
+    *,
+    grid: Grid,
+    channels: tuple[str, ...] = (),
 ) -> xr.Dataset:
-    """A scene of brightness temperatures (channel, lat, lon). A node is covered if it has every channel."""
+    """A scene of brightness temperatures (channel, lat, lon), in all of the satellite's channels by default.
+
+    Its coverage is the share of the nodes in view that have every channel.
+    """
     scene = imagery_scene(
         kelvin,
-        CHANNELS[satellite],
-        TROPOPAUSE_GRID,
+        channels or CHANNELS[satellite],
+        grid,
         time,
         satellite=satellite,
         longitude=longitude,
         scan=scan,
         start=start or time,
     )
-    scene.attrs["coverage"] = float(np.isfinite(kelvin).all(axis=0).mean())
+    seen = in_view(grid, longitude)
+    scene.attrs["coverage"] = float((seen & ~missing_cells(kelvin)).sum() / max(seen.sum(), 1))
     return scene
+
+
+def _read_agri(path: Path, granule: Granule, settings: TropopauseSettings) -> xr.Dataset:
+    grid = grid_of(settings)
+    image = agri.read_agri(path, grid, granule.start)
+    named, _, _, scan, *_ = granule.identity.split("_")
+    satellite, longitude, start = (image.attrs.pop(name) for name in ("satellite", "longitude", "start"))
+    if named.rstrip("-") != satellite.replace("-", ""):
+        cause = f"its name says {named.rstrip('-')} but it is from {satellite}"
+        raise BadInputError(Refusal.MISNAMED, f"{cause}; correct the name")
+    time = settings.scan_time(granule.slot)
+    return make_scene(image.values, time, satellite, longitude, scan, start, grid=grid).assign_attrs(
+        image.attrs
+    )
+
+
+def _read_ami(path: Path, granule: Granule, settings: TropopauseSettings) -> xr.Dataset:
+    grid = grid_of(settings)
+    area, channel = granule.kind.split("_")
+    image = ami.read_channel(path, grid, channel, granule.start)
+    kelvin, longitude = image.values[None], image.attrs.pop("longitude")
+    part = make_scene(kelvin, granule.start, "GK2A", longitude, area.upper(), grid=grid, channels=(channel,))
+    return part.assign_attrs(image.attrs)
+
+
+def _check_coverage(part: xr.Dataset, settings: TropopauseSettings) -> None:
+    longitude = part.attrs["sub_satellite_longitude"]
+    seen = in_view(grid_of(settings), longitude)
+    if not seen.any():
+        cause = f"from {longitude:g}E the whole box is seen at over {MAX_ZENITH} degrees from the vertical"
+        raise BadInputError(Refusal.COVERAGE, f"{cause}; choose a box nearer to the satellite")
+    if (coverage := part.attrs["coverage"]) < settings.min_coverage:
+        shares = np.isfinite(part["brightness_temperature"].values[:, seen]).mean(axis=1)
+        worst = f" in {part['channel'].values[shares.argmin()]}" if shares.min() < shares.max() else ""
+        cause = f"valid pixels{worst} cover {coverage:.0%} of the grid"
+        raise BadInputError(Refusal.COVERAGE, f"{cause}, and min_coverage is {settings.min_coverage:.0%}")

@@ -6,6 +6,7 @@ from functools import cache
 
 from opsd.contract.training import Sample, TrainingJob
 from opsd.pipelines.tropopause import infer
+from opsd.pipelines.tropopause.fields import grid_of
 from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.pipelines.tropopause.training import train
 from opsd.registry.bundle import Manifest, Validity, seal_bundle
@@ -13,6 +14,7 @@ from opsd.simulate.scenes import samples
 from opsd.times import HOUR
 
 SETTINGS = TropopauseSettings()
+GRID = grid_of(SETTINGS)
 START = datetime(2031, 1, 1, tzinfo=UTC)
 TINY = {"preset": "quick", "depth": 1, "epochs": 2, "trees": 2}
 

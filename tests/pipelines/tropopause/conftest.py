@@ -2,7 +2,7 @@ import pytest
 
 from opsd.pipelines.tropopause import infer
 from opsd.registry.bundle import BUNDLED, open_bundle
-from tests.pipelines.tropopause.archives import simulated
+from tests.pipelines.tropopause.archives import fit_model, simulated
 
 
 @pytest.fixture(scope="session")
@@ -19,6 +19,11 @@ def model(bundle):
 def archive():
     """36 scenes of one January, far enough apart to show different weather."""
     return simulated(36, 19)
+
+
+@pytest.fixture(scope="session")
+def site_model(archive, tmp_path_factory):
+    return fit_model(archive, tmp_path_factory.mktemp("site"), pretrained=False)
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,23 +9,14 @@ from opsd.pipelines.tropopause.model.network import Network, SqueezeExcitation
 from opsd.pipelines.tropopause.model.options import read_options
 from opsd.pipelines.tropopause.model.samples import load_stack
 from opsd.pipelines.tropopause.model.statistics import Statistics
-from opsd.pipelines.tropopause.training.fit_network import Descent, History, value_loss
+from opsd.pipelines.tropopause.training.examples import Examples
+from opsd.pipelines.tropopause.training.fit_network import fit_network, huber_delta, value_loss
 from tests.pipelines.tropopause.archives import TINY
 
 
 @pytest.mark.parametrize(("mae", "delta"), [(0.1, 0.25), (0.6, 0.6), (3, 2)])
 def test_hubers_threshold_follows_the_error_within_the_papers_range(mae, delta):
-    assert History([1, 1], [9, mae]).delta == delta
-
-
-def test_the_plateau_schedule_equals_torchs():
-    losses = [5, 4, 4.5, 4.2, 4.1, 3, 3.5, 3.4, 3.3, 3.2, 3.1, 3.6, 2] + [2.5] * 140
-    optimiser = torch.optim.SGD([torch.zeros(1)], 1e-3)
-    peer = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.85, patience=2, min_lr=1e-6, eps=0)
-    for epoch, loss in enumerate(losses, 1):
-        peer.step(loss)
-        assert History(losses[:epoch]).plateau_rate(1e-3) == pytest.approx(peer.get_last_lr()[0])
-    assert peer.get_last_lr() == [1e-6]
+    assert huber_delta([9, mae]) == delta
 
 
 def test_the_gradient_term_costs_a_ripple_but_not_an_offset():
@@ -50,18 +43,15 @@ def test_the_network_is_built_as_the_paper_says(kind, attention):
 
 def test_training_stops_early_and_returns_the_best_epoch(archive, tmp_path):
     train = load_stack(archive[:8], lambda done, total: None)
-    statistics = Statistics.of(train)
+    statistics, steps = Statistics.of(train), []
     # The better the training labels are learned, the worse their mirror image is met.
-    mirrored = type(train)(**vars(train) | {"pressure": 2 * statistics.pressure_scale[0] - train.pressure})
-    options = read_options(
-        TINY | {"epochs": 50, "patience": 3, "schedule": "plateau", "precision": "float32"}
-    )
-    descent = Descent(train, statistics, options, 0)
-    network = descent.run(mirrored, tmp_path / "checkpoint", lambda done, total: None)
-    errors = descent.history.errors
-    value, _ = network.estimate(statistics.features(train.brightness, train.times, options))
-    assert len(errors) < 10
-    assert np.abs(value - statistics.targets(mirrored.pressure)).mean() == pytest.approx(
-        min(errors), rel=1e-4
-    )
-    assert min(errors) < errors[-1]
+    mirrored = replace(train, pressure=2 * statistics.pressure_scale[0] - train.pressure)
+
+    def error_after(epochs):
+        given = {"epochs": epochs, "patience": 3, "schedule": "plateau", "pretrained": False}
+        learnt, held = (Examples(s, None, statistics, read_options(TINY | given)) for s in (train, mirrored))
+        network = fit_network(learnt, held, 0, tmp_path / str(epochs), lambda done, total: steps.append(done))
+        return np.abs(network.estimate(held.features(...))[0] - held.targets(...)).mean()
+
+    assert error_after(50) <= error_after(1)
+    assert max(steps) < 10

@@ -1,34 +1,31 @@
 import shutil
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
+from pyorbital.orbital import get_observer_look
 
 from opsd.errors import BadProductError
 from opsd.formats.netcdf import from_bytes, to_bytes, values_digest
-from opsd.learning.scores import coverage, scores
 from opsd.pipelines import find_pipeline
 from opsd.pipelines.tropopause.infer import Flag, has, infer, load_model, validate
+from opsd.pipelines.tropopause.pretrained.model import PretrainedModel
 from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.processing.make import make_product
-from opsd.registry.bundle import BadBundleError
+from opsd.registry.bundle import BadBundleError, Validity
 from tests.imagers.granules import SLOT, read, write_agri
-from tests.pipelines.tropopause.archives import SETTINGS, simulated
+from tests.pipelines.tropopause.archives import SETTINGS, fit_bundle, simulated
 
 FIELDS = ["tropopause_pressure", "tropopause_pressure_uncertainty", "meridional_gradient", "flight_level"]
 
 
-class Constant:
-    def __init__(self, z_score):
-        self.z_score = z_score
+def giving(loaded, pressure):
+    class Constant(PretrainedModel):
+        def predict(self, imagery):
+            return np.full((2, 1, *imagery.grid.shape), pressure, np.float32)
 
-    def estimate(self, features):
-        return np.full_like(features[:, 0], self.z_score), np.zeros_like(features[:, 0])
-
-
-def giving(model, pressure):
-    return replace(model, estimator=Constant(model.statistics.targets(np.float32(pressure))))
+    return replace(loaded, model=Constant(**vars(loaded.model)))
 
 
 def test_the_product_passes_the_cf_check_and_survives_writing(scene, bundle, tmp_path, check_cf):
@@ -40,21 +37,39 @@ def test_the_product_passes_the_cf_check_and_survives_writing(scene, bundle, tmp
     check_cf(tmp_path / "product.nc")
     assert values_digest(from_bytes(data)) == values_digest(product)
     assert set(product.data_vars) == {*FIELDS, "quality_flag"}
-    assert product.attrs["label"] == "simulated"
-    assert "PVU" not in repr(product.attrs)
+    assert product.attrs["label"] == "GFS 2-PVU surface"
 
 
-def test_the_bundled_model_has_skill_and_honest_intervals_in_unseen_weather_of_every_month(bundle, model):
-    year = simulated(96, 91)
-    products = [infer(sample.scene(), model, SETTINGS) for sample in year]
-    ours, sigma, flags = (np.array([p[name] for p in products]) for name in [*FIELDS[:2], "quality_flag"])
-    truth = np.array([sample.reference()["tropopause_pressure"] for sample in year])
-    usual = model.statistics.climatology(np.array([product["time"].values for product in products]))
-    assert bundle.manifest.validity.months == tuple(range(1, 13))
-    assert bundle.manifest.validity.simulated
-    assert scores(ours, truth).mae < 0.7 * scores(usual, truth).mae
-    assert 0.85 < coverage(ours, truth, 1.645 * sigma) < 0.95
-    assert has(flags, Flag.DRIFT).mean() < 0.001
+def test_only_the_bundled_models_products_are_unverified(scene, model, site_model):
+    bundled, own = (infer(scene, loaded, SETTINGS) for loaded in (model, site_model))
+    assert has(bundled["quality_flag"].values, Flag.UNVERIFIED).all()
+    assert "computed" in bundled.attrs["verification"]
+    assert not has(own["quality_flag"].values, Flag.UNVERIFIED).any()
+    assert "verification" not in own.attrs
+
+
+def test_a_month_beyond_a_models_own_is_flagged_and_less_certain(scene, site_model):
+    december = site_model.manifest.model_copy(update={"validity": Validity(months=(12,))})
+    at_home, beyond = (
+        infer(scene, m, SETTINGS) for m in (site_model, replace(site_model, manifest=december))
+    )
+    assert not has(at_home["quality_flag"].values, Flag.UNSEEN_MONTH).any()
+    assert has(beyond["quality_flag"].values, Flag.UNSEEN_MONTH).all()
+    assert (beyond[FIELDS[1]] > at_home[FIELDS[1]]).all()
+
+
+def test_a_node_that_is_seen_too_obliquely_has_no_value_and_does_not_count(scene, model):
+    scene.attrs["sub_satellite_longitude"] = 133.0
+    product = infer(scene, model, SETTINGS)
+    validate(product)
+    lon, lat = np.meshgrid(scene["lon"], scene["lat"])
+    _, elevation = get_observer_look(133.0, 0.0, 35786.0, datetime(2031, 1, 1), lon, lat, 0.0)
+    oblique = has(product["quality_flag"].values, Flag.TOO_OBLIQUE)
+    assert oblique[elevation < 19.9].all()
+    assert not oblique[elevation > 20.1].any()
+    assert 0.1 < oblique.mean() < 0.4
+    np.testing.assert_array_equal(np.isnan(product["tropopause_pressure"]), oblique)
+    assert product.attrs["coverage"] == 1
 
 
 @pytest.mark.parametrize(("pressure", "level"), [(300.9, 300), (187.5, 400), (116.0, 500)])
@@ -75,7 +90,9 @@ def test_a_cell_that_lacks_one_channel_gets_no_value_and_its_neighbours_a_flag(s
     assert np.argwhere(has(flags, Flag.MISSING_INPUT)).tolist() == [[10, 20]]
     assert has(flags[10, 16:25], Flag.NEAR_MISSING_INPUT).tolist() == [0, 1, 1, 1, 0, 1, 1, 1, 0]
     assert product.attrs["coverage"] == pytest.approx(1594 / 1595)
-    moved = np.abs(product["tropopause_pressure"] - whole["tropopause_pressure"]).values[flags == 0]
+    moved = np.abs(product["tropopause_pressure"] - whole["tropopause_pressure"]).values[
+        flags == Flag.UNVERIFIED
+    ]
     assert moved.max() < 5
 
 
@@ -85,9 +102,9 @@ def test_a_scene_without_a_whole_cell_is_refused(scene, model):
         infer(scene, model, SETTINGS)
 
 
-def test_another_satellites_channels_are_refused(model):
+def test_another_satellites_channels_are_refused(site_model):
     with pytest.raises(BadProductError, match="C15"):
-        infer(simulated(1, 1, satellite="FY-4B")[0].scene(), model, SETTINGS)
+        infer(simulated(1, 1, satellite="FY-4B")[0].scene(), site_model, SETTINGS)
 
 
 def test_no_model_names_the_command_that_makes_one(scene):
@@ -96,18 +113,20 @@ def test_no_model_names_the_command_that_makes_one(scene):
 
 
 @pytest.mark.parametrize(("channel", "kelvin"), [(4, 15), (slice(None), 80)])
-def test_a_miscalibrated_scene_is_flagged_as_drift(scene, model, channel, kelvin):
-    assert infer(scene, model, SETTINGS).attrs["drift_share"] == 0
+def test_a_sites_model_flags_a_miscalibrated_scene_as_drift(scene, site_model, channel, kelvin):
+    assert infer(scene, site_model, SETTINGS).attrs["drift_share"] == 0
     scene["brightness_temperature"][channel] += kelvin
-    product = infer(scene, model, SETTINGS)
+    product = infer(scene, site_model, SETTINGS)
     assert product.attrs["drift_share"] == has(product["quality_flag"].values, Flag.DRIFT).mean() > 0.9
 
 
-def test_screening_flags_the_cells_that_it_replaces_and_only_when_on(scene, model):
-    on, off = (
-        replace(model, options=model.options.model_copy(update={"screening": s})) for s in (True, False)
-    )
-    scene["brightness_temperature"][:] = model.statistics.fences[2]
+def test_screening_flags_the_cells_that_it_replaces_and_only_when_on(scene, site_model):
+    def screening(is_on):
+        options = site_model.model.options.model_copy(update={"screening": is_on})
+        return replace(site_model, model=replace(site_model.model, options=options))
+
+    on, off = screening(True), screening(False)
+    scene["brightness_temperature"][:] = site_model.model.statistics.fences[2]
     usual = infer(scene, on, SETTINGS)
     scene["brightness_temperature"][0, 4, 7] = 185
     screened = infer(scene, on, SETTINGS)
@@ -159,15 +178,21 @@ def test_validation_finds_one_wrong_cell(scene, model, name, value, message):
         validate(product)
 
 
-@pytest.mark.parametrize("name", ["network.safetensors", "statistics.safetensors"])
-def test_cut_weights_are_refused(bundle, tmp_path, name):
-    copy = shutil.copytree(bundle.path, tmp_path / "copy")
+@pytest.fixture(scope="module")
+def site_bundle(archive, tmp_path_factory):
+    return fit_bundle(archive, tmp_path_factory.mktemp("bundle"))
+
+
+@pytest.mark.parametrize("name", ["network.safetensors", "statistics.safetensors", "pretrained.safetensors"])
+def test_cut_weights_are_refused(site_bundle, tmp_path, name):
+    copy = shutil.copytree(site_bundle.path, tmp_path / "copy")
     (copy / name).write_bytes((copy / name).read_bytes()[:5000])
-    with pytest.raises(BadBundleError, match=bundle.id):
-        load_model(replace(bundle, path=copy))
+    with pytest.raises(BadBundleError, match=site_bundle.id):
+        load_model(replace(site_bundle, path=copy))
 
 
-def test_a_bundle_with_another_feature_order_is_refused(bundle):
-    details = bundle.manifest.details | {"features": bundle.manifest.details["features"][::-1]}
+def test_a_bundle_with_another_feature_order_is_refused(site_bundle):
+    manifest = site_bundle.manifest
+    details = manifest.details | {"features": manifest.details["features"][::-1]}
     with pytest.raises(BadBundleError, match="its inputs are"):
-        load_model(replace(bundle, manifest=bundle.manifest.model_copy(update={"details": details})))
+        load_model(replace(site_bundle, manifest=manifest.model_copy(update={"details": details})))

@@ -16,7 +16,10 @@ def test_the_map_has_contours_and_a_reading(scene, model):
     figure.savefig(io.BytesIO(), dpi=30)
     pressure = float(product["tropopause_pressure"].sel(lat=30, lon=99.375))
     assert any(f"30°N 99.375°E: {pressure:.0f} ±" in text.get_text() for text in figure.texts)
-    assert figure.get_suptitle() == "Dynamical tropopause, 2031-01-01 00:00 UTC (FY-4A DISK, SIMULATED)"
+    assert (
+        figure.get_suptitle()
+        == "Dynamical tropopause, 2031-01-01 00:00 UTC (FY-4A DISK, SIMULATED, UNVERIFIED)"
+    )
     assert figure.axes[0].texts
 
 

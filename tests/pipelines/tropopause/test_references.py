@@ -34,7 +34,7 @@ def test_an_hour_takes_the_mean_of_its_neighbours_across_midnight(days):
     assert reference.tropopause_pressure.shape == (29, 55)
     assert (reference.tropopause_pressure == (223 + 300) / 2).all()
     assert (loaders[MIDNIGHT + 6 * HOUR]().tropopause_pressure == 305.5).all()
-    assert reference.attrs == {"label": "MERRA-2 TROPPV"}
+    assert reference.attrs == {"label": "MERRA-2 TROPPV", "surface": "TROPPV"}
 
 
 def test_a_half_past_scan_takes_its_own_stamp(days):
@@ -77,4 +77,4 @@ def test_era5_labels(days, tmp_path, minute, expected):
     settings = TropopauseSettings(label="era5", scan_minute=minute)
     reference = match([*days, tmp_path / "pv.nc"], SLOTS, settings)[MIDNIGHT]()
     np.testing.assert_allclose(reference.tropopause_pressure, expected, rtol=1e-5)
-    assert reference.attrs == {"label": "ERA5 2-PVU surface"}
+    assert reference.attrs == {"label": "ERA5 2-PVU surface", "surface": "2 PVU"}

@@ -53,7 +53,7 @@ def test_each_of_the_papers_models_trains_loads_and_serves(archive, scene, tmp_p
     product = infer.infer(scene, model, SETTINGS)
     infer.validate(product)
     channels = ("C09", "C10", "C11", "C12", "C13", "C14")
-    assert model.features == channels + ("elevation",) * (kind == "att_resunet_dem")
+    assert model.model.features == channels + ("elevation",) * (kind == "att_resunet_dem")
     assert product.attrs["method"] == NAMES[kind]
     assert {name.split(".")[1] for name in bundle.manifest.files} <= {"safetensors", "txt"}
 
@@ -65,7 +65,8 @@ def test_a_model_learns_a_plain_relation(archive, tmp_path, kind):
         return altered(sample, "reference", lambda r: np.copyto(r["tropopause_pressure"].values, label))
 
     easy = list(map(relabel, archive[:21]))
-    model = fit_model(easy, tmp_path, model=kind, whitening=False, context=False, epochs=12, batch_size=4)
+    plain = {"pretrained": False, "whitening": False, "context": False}
+    model = fit_model(easy, tmp_path, model=kind, epochs=12, batch_size=4, **plain)
     truth = easy[20].reference()["tropopause_pressure"].values
     error = infer.infer(easy[20].scene(), model, SETTINGS)["tropopause_pressure"].values - truth
     assert np.abs(error).mean() < 0.4 * truth.std()
@@ -106,6 +107,22 @@ def test_a_checkpoint_of_other_data_or_another_seed_is_not_resumed(archive, tmp_
     assert len({bundle.manifest.files["network.safetensors"] for bundle in bundles}) == 3
 
 
+def test_a_sites_model_starts_as_the_bundled_one_and_a_few_weeks_beat_it(archive, bundle, model, tmp_path):
+    archive = archive[::2] + archive[1::2]
+
+    def errors(loaded):
+        products = [infer.infer(sample.scene(), loaded, SETTINGS) for sample in archive[22:]]
+        truth = [sample.reference()["tropopause_pressure"] for sample in archive[22:]]
+        return np.array([product["tropopause_pressure"] for product in products]) - np.array(truth)
+
+    bundled = errors(model)
+    barely_trained = errors(fit_model(archive, tmp_path / "barely", learning_rate=1e-9))
+    assert np.std(barely_trained - bundled) < 0.1
+    trained = fit_bundle(archive, tmp_path, TINY | {"epochs": 8, "batch_size": 4})
+    assert np.abs(errors(infer.load_model(trained))).mean() < np.abs(bundled).mean()
+    assert trained.manifest.files["pretrained.safetensors"] == bundle.manifest.files["pretrained.safetensors"]
+
+
 def test_held_out_scenes_are_never_loaded(archive, tmp_path):
     held_out = {sample.slot for sample in train.split(archive).test}
     split = train.split(
@@ -120,7 +137,7 @@ def test_normalisation_and_screening_come_from_the_training_period_alone(archive
         scene["brightness_temperature"] += 30
 
     changed = archive[:16] + [altered(sample, "scene", warm) for sample in archive[16:20]]
-    first, second = (fit_model(data, tmp_path).statistics for data in (archive, changed))
+    first, second = (fit_model(data, tmp_path).model.statistics for data in (archive, changed))
     np.testing.assert_equal(vars(first), vars(second))
 
 
@@ -147,7 +164,7 @@ def test_gaps_in_scenes_and_labels_do_not_reach_the_weights(archive, scene, tmp_
     gappy[2] = altered(gappy[2], "reference", blank("tropopause_pressure", ...))
     model = fit_model(gappy, tmp_path)
     infer.validate(infer.infer(scene, model, SETTINGS))
-    assert all(np.isfinite(array).all() for array in vars(model.statistics).values())
+    assert all(np.isfinite(array).all() for array in vars(model.model.statistics).values())
 
 
 @pytest.mark.parametrize("changed", [slice(5, 6), slice(16, 20)])

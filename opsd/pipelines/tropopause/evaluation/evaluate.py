@@ -12,13 +12,14 @@ from opsd.learning.scores import scores
 from opsd.pipelines.tropopause.evaluation import tables as assessment
 from opsd.pipelines.tropopause.evaluation.tables import CLIMATOLOGY, CORRIDOR, OURS, Skills
 from opsd.pipelines.tropopause.fields import Floats
-from opsd.pipelines.tropopause.infer import infer
-from opsd.pipelines.tropopause.model.estimator import Model
+from opsd.pipelines.tropopause.infer import Loaded, infer
+from opsd.pipelines.tropopause.model.interface import Model, predict_all
 from opsd.pipelines.tropopause.model.options import NAMES, Options, read_options
-from opsd.pipelines.tropopause.model.samples import Stack, load_stack, scored_reference, thinned
-from opsd.pipelines.tropopause.model.statistics import CONTEXT
+from opsd.pipelines.tropopause.model.samples import Stack, load_stack, scored_reference, surface_of, thinned
+from opsd.pipelines.tropopause.model.site_model import SiteModel
 from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.pipelines.tropopause.training.train import load_fitter
+from opsd.registry.bundle import is_same_surface
 from opsd.science.grids import Grid
 from opsd.times import floor_hour, format_time
 
@@ -29,35 +30,41 @@ _IMPORTANCE_SCENES = 200
 
 
 def compare(
-    sample: Sample, model: Model, settings: TropopauseSettings, product: xr.Dataset | None = None
+    sample: Sample, loaded: Loaded, settings: TropopauseSettings, product: xr.Dataset | None = None
 ) -> dict[str, Comparison]:
-    scene = sample.scene()
-    reference = scored_reference(scene, sample.reference())
-    if np.isnan(reference).all():
+    scene, labelled = sample.scene(), sample.reference()
+    reference = scored_reference(scene, labelled)
+    if np.isnan(reference).all() or not is_same_surface(loaded.manifest.surface, surface_of(labelled)):
         return {}
-    predicted = (infer(scene, model, settings) if product is None else product)["tropopause_pressure"].values
-    baseline = model.statistics.climatology(scene["time"].values.reshape(1))[0]
+    predicted = (infer(scene, loaded, settings) if product is None else product)["tropopause_pressure"].values
+    baseline = loaded.model.climatology(scene["time"].values.reshape(1), Grid.of(scene))[0]
     known = np.isfinite(reference) & np.isfinite(predicted)
     return {"tropopause_pressure": Comparison(reference[known], predicted[known], baseline[known])}
 
 
-def evaluate(split: Split, model: Model, job: TrainingJob) -> Report:
+def evaluate(split: Split, loaded: Loaded, job: TrainingJob) -> Report:
     from opsd.pipelines.tropopause.evaluation import figures
 
-    options = read_options(job.options)
+    model, options = loaded.model, read_options(job.options)
+    surface = surface_of(split.test[0].reference())
+    if not is_same_surface(loaded.manifest.surface, surface):
+        raise OpsdError(
+            f"the model estimates the surface {loaded.manifest.surface}, but the references hold {surface}; "
+            "give it references of its own surface, or choose another with --model"
+        )
     chosen = _chosen_sample(split, options)
     products = []
 
     def publish(scene: xr.Dataset) -> None:
-        product = infer(scene, model, job.settings)
+        product = infer(scene, loaded, job.settings)
         products.append([product[f"tropopause_pressure{end}"].values for end in ("", "_uncertainty")])
 
     test = load_stack(split.test, partial(job.progress, "scoring"), publish)
     ours, uncertainty = np.swapaxes(products, 0, 1)
     rivals, note = _rivals(split, test, model, options, job)
-    fields = {OURS: ours, CLIMATOLOGY: model.statistics.climatology(test.times), **rivals}
+    grid, times = test.imagery.grid, test.imagery.times
+    fields = {OURS: ours, CLIMATOLOGY: model.climatology(times, grid), **rivals}
     pressure, gradient = assessment.assess(fields, test.pressure)
-    grid = Grid.of(split.test[0].scene())
     increases = _importance(model, test, job)
     tables = [
         assessment.main_table(pressure, gradient, f"{len(test)} scenes; label: {test.label}. {note}".strip()),
@@ -77,18 +84,20 @@ def evaluate(split: Split, model: Model, job: TrainingJob) -> Report:
         tables.append(assessment.skill_table(title, "hPa/km", scored, "All its cells and scenes together."))
         drawn[title] = figures.corridor_scatter(along, corridor)
     tables.append(assessment.importance_table(increases))
-    drawn["Importance of the inputs (blue: channels)"] = figures.importance_bars(increases, model.channels)
+    drawn["Importance of the inputs (blue: channels)"] = figures.importance_bars(
+        increases, test.imagery.channels
+    )
 
     if chosen:
         scene = chosen.scene()
         pair = (
-            infer(scene, model, job.settings)["tropopause_pressure"],
+            infer(scene, loaded, job.settings)["tropopause_pressure"],
             chosen.reference()["tropopause_pressure"],
         )
         time, maps, remark = scene["time"].values, [field.values for field in pair], "the chosen hour"
     else:
         median = np.argsort(pressure[OURS].by_scene.mae)[len(test) // 2]
-        time, maps, remark = test.times[median], [ours[median], test.pressure[median]], "the median error"
+        time, maps, remark = times[median], [ours[median], test.pressure[median]], "the median error"
     hour = f"{np.datetime_as_string(time, 'm')}Z, {remark}: pressure (contours, hPa) and its gradient"
     drawn[hour] = figures.hour_maps(grid, *maps)
     return Report(tables, drawn)
@@ -114,17 +123,20 @@ def _rivals(
         return {}, ""
     if not (split.train and split.validation):
         return {}, "There were no other scenes to fit the paper's models on."
-    budget = model.options.model_dump(include=_BUDGET) | options.model_dump(
-        include=_BUDGET & set(job.options)
+    budget = model.options.model_dump(include=_BUDGET) if isinstance(model, SiteModel) else {}
+    budget = (
+        Options().model_dump(include=_BUDGET)
+        | budget
+        | options.model_dump(include=_BUDGET & set(job.options))
     )
     paper = read_options({"preset": "paper", **budget})
     fitter = load_fitter(split.train, split.validation, paper, job)
-    if fitter.train.channels != test.channels:
+    if fitter.train.kind != test.kind:
         raise OpsdError(
-            "the held-out scenes have other channels than the rest; choose a period with one satellite"
+            "the held-out scenes differ in kind from the rest; choose a period with one satellite"
         )
     fields = {
-        name: fitter.fit(paper.model_copy(update={"model": kind}), name).predict_stack(test)[0]
+        name: predict_all(fitter.fit(paper.model_copy(update={"model": kind}), name), test.imagery)[0]
         for kind, name in NAMES.items()
     }
     return fields, (
@@ -135,14 +147,15 @@ def _rivals(
 
 def _importance(model: Model, test: Stack, job: TrainingJob) -> dict[str, float]:
     """The increase in MAE when each channel or terrain field is replaced by its mean."""
-    drawn = thinned(range(len(test)), _IMPORTANCE_SCENES)
-    few = replace(
-        test, times=test.times[drawn], brightness=test.brightness[drawn], pressure=test.pressure[drawn]
-    )
-    names = [name for name in model.features if name not in CONTEXT]
-    whole, increases = scores(model.predict_stack(few)[0], few.pressure).mae, {}
+    few = test[thinned(range(len(test)), _IMPORTANCE_SCENES)]
+    imagery, means = few.imagery, few.imagery.brightness.mean(axis=(0, 2, 3), keepdims=True)
+    whole = scores(predict_all(model, imagery)[0], few.pressure).mae
+    names, increases = (*imagery.channels, *model.terrain_inputs), {}
     for done, name in enumerate(names, 1):
-        increases[name] = scores(model.predict_stack(few, name)[0], few.pressure).mae - whole
+        is_masked = np.equal(imagery.channels, name)[:, None, None]
+        masked = replace(imagery, brightness=np.where(is_masked, means, imagery.brightness))
+        predicted, _ = predict_all(model, masked, name if name in model.terrain_inputs else None)
+        increases[name] = scores(predicted, few.pressure).mae - whole
         job.progress("masking inputs", done, len(names))
     return increases
 

@@ -94,7 +94,7 @@ def margin_table(pressure: Skills, gradient: Skills) -> ReportTable:
 
 
 def month_table(test: Stack, pressure: Floats, uncertainty: Floats, usual: Floats) -> ReportTable:
-    months = test.times.astype("datetime64[M]").astype(int) % 12 + 1
+    months = test.imagery.times.astype("datetime64[M]").astype(int) % 12 + 1
     periods = {"All": months > 0} | {f"Month {month}": months == month for month in np.unique(months)}
     rows: Rows = [
         [

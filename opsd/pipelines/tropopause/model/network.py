@@ -73,7 +73,8 @@ class Network(nn.Module):
         nn.init.zeros_(self.value.weight)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def hidden(self, features: Tensor) -> Tensor:
+        """What the encoder and decoder make of the features."""
         x = self.stem(features.contiguous(memory_format=torch.channels_last))
         skips = []
         for block in self.encoder:
@@ -83,6 +84,10 @@ class Network(nn.Module):
             # Doubling overshoots an odd size by one. Resizing to the skip's size by nearest node is this cut.
             x = enlarge(x)[..., : skip.shape[-2], : skip.shape[-1]]
             x = block(torch.cat([x, skip], dim=1))
+        return x
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        x = self.hidden(features)
         # bfloat16 would round pressure to about half a hectopascal.
         with torch.autocast(x.device.type, enabled=False):
             value = self.value(x.float())[:, 0]

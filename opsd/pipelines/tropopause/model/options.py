@@ -28,6 +28,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"context": True, "whitening": True, "gradient_loss": True, "width": 8, "epochs": 6, "trees": 10},
     "paper": _PLAIN
     | {
+        "pretrained": False,
         "screening": True,
         "learned_uncertainty": False,
         "width": 32,
@@ -43,6 +44,7 @@ class Options(Section):
     preset: Literal["default", "quick", "paper"] = "default"
     model: Architecture = "att_resunet_dem"
 
+    pretrained: bool = True
     context: Choice = True
     whitening: Choice = True
     gradient_loss: Choice = "auto"

@@ -6,19 +6,22 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from opsd.pipelines.tropopause.fields import GRID, TERRAIN, Floats, terrain_fields
+from opsd.pipelines.tropopause.fields import TERRAIN, Floats, Mask, terrain_fields
+from opsd.pipelines.tropopause.model.interface import YEAR_DAYS, Imagery, Times, batches, turns
 from opsd.pipelines.tropopause.model.options import Options
-from opsd.pipelines.tropopause.model.samples import Stack, Times, batches
+from opsd.pipelines.tropopause.model.samples import Stack
 
 CONTEXT = ("latitude", "longitude", "season_sin", "season_cos", "hour_sin", "hour_cos")
-_YEAR_DAYS = 365.2425
+_FIRST_GUESS = ("first_guess", "first_guess_uncertainty")
+_USUAL_ERROR = 30  # hPa
 _SEASON_NODES = 24
 _SEASON_WINDOW_DAYS = 15
 _DRIFT_MARGIN = 0.15
 _COVARIANCE_SCENES = 1000
 # Combinations of channels that vary less than this, in K², are instrument noise.
 _NOISE_VARIANCE = 0.04
-_POSITION = np.stack(np.meshgrid(*(np.linspace(-1.7, 1.7, size) for size in GRID.shape), indexing="ij"))
+# Positions that run from minus this to this have a variance of about 1.
+_EDGE = 1.7
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,13 @@ class Statistics:
 
     @classmethod
     def of(cls, train: Stack) -> Self:
-        scales, fences = zip(*map(_channel_statistics, train.brightness.swapaxes(0, 1)), strict=True)
+        brightness = train.imagery.brightness
+        scales, fences = zip(*map(_channel_statistics, brightness.swapaxes(0, 1)), strict=True)
         pressure_scale = np.nanmean(train.pressure, dtype=float), np.nanstd(train.pressure, dtype=float) or 1
-        ground, some = terrain_fields(), train.brightness[:: 1 + len(train) // _COVARIANCE_SCENES]
+        ground = terrain_fields(train.imagery.grid)
+        # A box of open sea has no relief to scale.
+        relief = np.maximum(ground.std(axis=(1, 2), keepdims=True), 1e-3)
+        some = brightness[:: 1 + len(train) // _COVARIANCE_SCENES]
         arrays = (
             np.transpose(scales)[..., None, None],
             pressure_scale,
@@ -50,58 +57,68 @@ class Statistics:
             _seasons(train, pressure_scale[0]),
             *_drift_limits(some),
             _whitener(some - some.mean(axis=0)),
-            (ground - ground.mean(axis=(1, 2), keepdims=True)) / ground.std(axis=(1, 2), keepdims=True),
+            (ground - ground.mean(axis=(1, 2), keepdims=True)) / relief,
         )
         return cls(*(np.ascontiguousarray(array, np.float32) for array in arrays))
 
     def climatology(self, times: Times) -> Floats:
         """The training period's mean pressure at these times of year."""
-        node, share = np.divmod(_turns(times, _YEAR_DAYS) * _SEASON_NODES, 1)
+        node, share = np.divmod(turns(times, YEAR_DAYS) * _SEASON_NODES, 1)
         before, after = (self.seasons[(node.astype(int) + step) % _SEASON_NODES] for step in (0, 1))
         return before + (after - before) * share.astype(np.float32)[:, None, None]
 
-    def outliers(self, brightness: Floats) -> NDArray[np.bool_]:
+    def outliers(self, brightness: Floats) -> Mask:
         """The values that screening replaces."""
         return (brightness < self.fences[0]) | (brightness > self.fences[1])
 
-    def drifted(self, brightness: Floats) -> NDArray[np.bool_]:
-        """The cells of one scene whose channels, alone or in combination, are far from all in training."""
-        along = self.drift_axes @ brightness.reshape(len(brightness), -1)
-        return ((along < self.drift_range[0]) | (along > self.drift_range[1])).any(axis=0).reshape(GRID.shape)
+    def drifted(self, brightness: Floats) -> Mask:
+        """The cells whose channels, alone or in combination, are far from all in training."""
+        scenes, channels, *shape = brightness.shape
+        along = self.drift_axes @ brightness.reshape(scenes, channels, -1)
+        is_beyond = (along < self.drift_range[0]) | (along > self.drift_range[1])
+        return is_beyond.any(axis=1).reshape(scenes, *shape)
 
-    def targets(self, pressure: Floats) -> Floats:
-        return (pressure - self.pressure_scale[0]) / self.pressure_scale[1]
+    def targets(self, pressure: Floats, first_guess: Floats | None) -> Floats:
+        """What an estimator learns: the scaled departure from the first guess, or else from the mean."""
+        mean, deviation = self.pressure_scale
+        return (pressure - (mean if first_guess is None else first_guess[0])) / deviation
 
-    def features(self, brightness: Floats, times: Times, options: Options) -> Floats:
+    def pressure(self, targets: Floats, first_guess: Floats | None) -> Floats:
+        mean, deviation = self.pressure_scale
+        return (mean if first_guess is None else first_guess[0]) + targets * deviation
+
+    def features(self, imagery: Imagery, first_guess: Floats | None, options: Options) -> Floats:
         """A model's inputs as (scene, feature, lat, lon), in the order of `feature_names`."""
+        brightness, shape = imagery.brightness, imagery.grid.shape
         if options.screening:
             brightness = np.where(self.outliers(brightness), self.fences[2], brightness)
         if options.whitening:
             channels = self.whitener @ (brightness - self.fences[2]).reshape(*brightness.shape[:2], -1)
         else:
             channels = (brightness - self.brightness_scale[0]) / self.brightness_scale[1]
-        ground = self.terrain[[TERRAIN.index(name) for name in _terrain_names(options)]]
+        ground = self.terrain[[TERRAIN.index(name) for name in terrain_names(options)]]
         parts = [channels.reshape(brightness.shape), ground]
         if options.context:
-            angles = [2 * np.pi * _turns(times, days) for days in (_YEAR_DAYS, 1)]
+            position = np.meshgrid(*(np.linspace(-_EDGE, _EDGE, size) for size in shape), indexing="ij")
+            angles = [2 * np.pi * turns(imagery.times, days) for days in (YEAR_DAYS, 1)]
             clock = np.stack([wave(angle) for angle in angles for wave in (np.sin, np.cos)], axis=1)
-            parts += [_POSITION, clock[..., None, None]]
-        whole = [np.broadcast_to(part, (len(times), part.shape[-3], *GRID.shape)) for part in parts]
+            parts += [np.stack(position), clock[..., None, None]]
+        if first_guess is not None:
+            pressure, uncertainty = first_guess
+            parts.append(np.stack([self.targets(pressure, None), np.log(uncertainty / _USUAL_ERROR)], axis=1))
+        whole = [np.broadcast_to(part, (len(imagery), part.shape[-3], *shape)) for part in parts]
         return np.concatenate(whole, axis=1, dtype=np.float32)
 
 
 def feature_names(channels: tuple[str, ...], options: Options) -> tuple[str, ...]:
-    return channels + _terrain_names(options) + (CONTEXT if options.context else ())
+    context = CONTEXT if options.context else ()
+    first_guess = _FIRST_GUESS if options.pretrained else ()
+    return channels + terrain_names(options) + context + first_guess
 
 
-def _terrain_names(options: Options) -> tuple[str, ...]:
+def terrain_names(options: Options) -> tuple[str, ...]:
     elevation = TERRAIN[:1] if options.model == "att_resunet_dem" else ()
     return elevation + (TERRAIN[1:] if options.relief else ())
-
-
-def _turns(times: Times, period_days: float) -> NDArray[np.float64]:
-    """The share of a period that has passed, counting from a 1 January at 00 UTC."""
-    return (times - np.datetime64("2000-01-01")) / np.timedelta64(1, "D") / period_days % 1
 
 
 def _channel_statistics(values: Floats) -> tuple[list[float], NDArray[np.floating]]:
@@ -113,10 +130,12 @@ def _channel_statistics(values: Floats) -> tuple[list[float], NDArray[np.floatin
 
 def _seasons(train: Stack, mean: float) -> NDArray[np.float64]:
     """Gaussian-weighted means round each half month; far from all data, those of the nearest days."""
-    offsets = np.subtract.outer(np.arange(_SEASON_NODES) / _SEASON_NODES, _turns(train.times, _YEAR_DAYS))
-    days = ((offsets + 0.5) % 1 - 0.5) * _YEAR_DAYS
+    offsets = np.subtract.outer(
+        np.arange(_SEASON_NODES) / _SEASON_NODES, turns(train.imagery.times, YEAR_DAYS)
+    )
+    days = ((offsets + 0.5) % 1 - 0.5) * YEAR_DAYS
     weights = np.exp(-0.5 * (days / _SEASON_WINDOW_DAYS) ** 2)
-    totals, counts = np.zeros((2, _SEASON_NODES, *GRID.shape))
+    totals, counts = np.zeros((2, _SEASON_NODES, *train.imagery.grid.shape))
     for part in batches(len(train), 512):
         known = ~np.isnan(train.pressure[part])
         totals += np.tensordot(weights[:, part], np.where(known, train.pressure[part], 0), 1)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from opsd.contract.training import Fitted, Sample, Split, TrainingJob
 from opsd.errors import OpsdError
-from opsd.pipelines.tropopause.model.estimator import Model
 from opsd.pipelines.tropopause.model.options import NAMES, Options, read_options
 from opsd.pipelines.tropopause.model.samples import load_stack, thinned
+from opsd.pipelines.tropopause.model.site_model import SiteModel
 from opsd.pipelines.tropopause.training.fitting import Fitter, Trial
 from opsd.times import HOUR
 
@@ -19,6 +19,8 @@ __all__ = ["MIN_SAMPLES", "Options", "fit", "load_fitter", "split"]
 
 MIN_SAMPLES = 96
 _LONGEST_MARGIN_HOURS = 24
+# References come weeks late, so a model must serve the month after its newest.
+_REACH_MONTHS = 1
 
 
 def split(samples: Sequence[Sample]) -> Split:
@@ -60,7 +62,8 @@ def fit(train: Sequence[Sample], validation: Sequence[Sample], out: Path, job: T
     model, interval_scores = fitter.calibrate(fitter.fit(options, "training"))
     out.mkdir(parents=True, exist_ok=True)
     record = {"trials": [asdict(trial) for trial in trials], "interval_scores": interval_scores}
-    return Fitted(options.model, model.save(out) | record, _describe(model, trials, interval_scores))
+    description = _describe(model, trials, interval_scores)
+    return Fitted(options.model, model.save(out) | record, description, fitter.train.surface, _REACH_MONTHS)
 
 
 def load_fitter(
@@ -70,9 +73,9 @@ def load_fitter(
         load_stack(thinned(samples, options.max_scenes), partial(job.progress, f"reading {name} scenes"))
         for name, samples in (("training", train), ("validation", validation))
     )
-    if (first.channels, first.label) != (second.channels, second.label):
+    if first.kind != second.kind:
         raise OpsdError(
-            "the training and validation scenes differ in channels or label; "
+            "the training and validation scenes differ in satellite, box or label; "
             "choose a period with one satellite and one reanalysis"
         )
     return Fitter(first, second, job)
@@ -86,7 +89,7 @@ def _cut(slots: Sequence[datetime], share: float) -> int:
     return min(near, key=lambda index: abs(index - aim), default=round(aim))
 
 
-def _describe(model: Model, trials: Sequence[Trial], interval_scores: dict[str, float]) -> str:
+def _describe(model: SiteModel, trials: Sequence[Trial], interval_scores: dict[str, float]) -> str:
     options = model.options
     method = f"{options.trees} trees"
     if options.model != "random_forest":
@@ -95,6 +98,8 @@ def _describe(model: Model, trials: Sequence[Trial], interval_scores: dict[str, 
             f"in batches of {options.batch_size} on the {options.schedule} schedule, "
             f"{'with' if options.gradient_loss else 'without'} a gradient term in the loss"
         )
+    if options.pretrained:
+        method += ". It corrects the estimate of the bundled model, whose weights it holds unchanged"
     scored = ", ".join(f"{kind} {score:.1f} hPa" for kind, score in interval_scores.items())
     lines = [
         f"{NAMES[options.model]} (preset `{options.preset}`): {method}. Its label is {model.label}.",

@@ -1,0 +1,1 @@
+"""The bundled model, which learnt from computed radiances of real GFS states."""
