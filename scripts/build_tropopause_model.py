@@ -3,20 +3,19 @@
 import argparse
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
-from torch import nn
 
 from opsd.pipelines.tropopause.pretrained.model import PretrainedModel
-from opsd.pipelines.tropopause.pretrained.network import OddsNetwork
 from opsd.pipelines.tropopause.settings import TWO_PVU
 from opsd.registry.bundle import Manifest, Validity, seal_bundle
 from opsd.training.card import CARD
 from scripts.pretraining import fitting, scoring
-from scripts.pretraining.card import model_card, scores_row
+from scripts.pretraining.card import model_card
 from scripts.pretraining.corpus import Belt, compute_corpus
 from scripts.pretraining.real_scenes import read_real
 from scripts.pretraining.states import NEWEST_RUN
@@ -31,19 +30,7 @@ def main() -> None:
     torch.set_num_threads(1)
     threadpool_limits(1)
     corpus = compute_corpus(arguments.data, arguments.tables, arguments.draws)
-
-    def fit_of(kind: Callable[[int], nn.Module], members: int) -> Fit:
-        return lambda belts: fitting.with_networks(
-            fitting.untrained(belts), belts, kind, members, arguments.steps
-        )
-
-    if arguments.compare:
-        older = [belt for belt in corpus if belt.run != NEWEST_RUN]
-        for kind in (OddsNetwork, fitting.AttResUNet):
-            for case, row in scoring.summary(cross_validate(older, fit_of(kind, 1)), ["case"]).iterrows():
-                print(f"| {kind.__name__} | {case} | {scores_row(row)} |")
-        return
-    fit = fit_of(OddsNetwork, arguments.members)
+    fit = partial(fitting.fit, steps=arguments.steps)
     cells = cross_validate(corpus, fit)
     model = replace(fit(corpus), spread_factor=scoring.spread_factor(cells[cells["run"] != NEWEST_RUN]))
     write_bundle(
@@ -84,11 +71,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--tables", type=Path, required=True, help="libRadtran's share/libRadtran/data")
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "models" / "tropopause")
     parser.add_argument("--draws", type=int, default=96, help="of each hemisphere of each state")
-    parser.add_argument("--members", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=8000, help="for each member")
-    parser.add_argument(
-        "--compare", action="store_true", help="only set one network beside the paper's, on the older runs"
-    )
+    parser.add_argument("--steps", type=int, default=14_000, help="of training, for each of seven fits")
     return parser.parse_args()
 
 

@@ -14,7 +14,7 @@ from opsd.pipelines.profiles import prepare as profiles
 from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.pipelines.profiles.training.references import make_reference
 from opsd.pipelines.tropopause import prepare as tropopause
-from opsd.pipelines.tropopause.settings import TropopauseSettings
+from opsd.pipelines.tropopause.settings import SURFACES, TropopauseSettings
 from opsd.science.grids import TROPOPAUSE_GRID, Grid, profile_grid
 from opsd.simulate.observations import retrieved_profiles, soundings, true_profiles
 from opsd.simulate.radiances import LONGITUDES, NOISE, brightness_temperatures
@@ -56,8 +56,11 @@ def _tropopause_scene(seed: int, settings: TropopauseSettings, satellite: str, s
 
 def _tropopause_reference(seed: int, settings: TropopauseSettings, slot: datetime) -> xr.Dataset:
     pressure = tropopause_pressure(seed, settings.scan_time(slot), TROPOPAUSE_GRID)
+    surface = SURFACES[settings.label or "merra2"]
     variables = {"tropopause_pressure": (("lat", "lon"), pressure, {"units": "hPa"})}
-    return xr.Dataset(variables, TROPOPAUSE_GRID.coords, {"label": "simulated"} | _SIMULATED)
+    return xr.Dataset(
+        variables, TROPOPAUSE_GRID.coords, {"label": "simulated", "surface": surface} | _SIMULATED
+    )
 
 
 def _profile_scene(seed: int, grid: Grid, slot: datetime) -> xr.Dataset:

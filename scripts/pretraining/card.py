@@ -40,8 +40,8 @@ It estimates the pressure of GFS's 2-PVU surface from one scan of FY-4A, FY-4B o
 
 ## Method
 
-The mean of {members} networks of {weights:,} weights, each trained for {steps:,} steps on {draws} draws of
-each hemisphere of seven states. [The manual](../../docs/tropopause.md#the-bundled-model) has the method.
+An Att-ResUNet_DEM of {weights:,} weights, trained for {steps:,} steps on {draws} draws of each hemisphere of
+seven states. [The manual](../../docs/tropopause.md#the-bundled-model) has the method.
 
 ## Scores on held-out runs (computed radiances)
 
@@ -107,8 +107,7 @@ def model_card(
         if len(imagery) == 1
     ]
     return _CARD.format(
-        members=len(model.members),
-        weights=sum(weights.numel() for weights in model.members[0].parameters()),
+        weights=sum(weights.numel() for weights in model.network.parameters()),
         steps=steps,
         draws=len(belts[0].draws),
         noise=NOISE,

@@ -1,28 +1,26 @@
 """Fitting the pretrained model to some of the belts.
 
 Six runs are little weather, and a network soon knows them by heart. So each patch is moved, stretched,
-mirrored and holed at random, and the model is the mean of several small networks.
+mirrored and holed at random.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 from sklearn.mixture import GaussianMixture
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from opsd.learning.torch_loop import Loop, Plan
 from opsd.pipelines.tropopause.fields import MAX_ZENITH
 from opsd.pipelines.tropopause.model.interface import YEAR_DAYS
-from opsd.pipelines.tropopause.model.network import Network
-from opsd.pipelines.tropopause.model.options import Options
 from opsd.pipelines.tropopause.prepare import CHANNELS
-from opsd.pipelines.tropopause.pretrained.inputs import FEATURES, Patch
+from opsd.pipelines.tropopause.pretrained.inputs import Patch
 from opsd.pipelines.tropopause.pretrained.model import ImagerStatistics, PretrainedModel, annual_harmonics
-from opsd.pipelines.tropopause.pretrained.network import LEVELS, OddsHead
+from opsd.pipelines.tropopause.pretrained.network import LEVELS, OddsNetwork
 from scripts.pretraining.corpus import Belt, measured, whole
 from scripts.pretraining.optics import Array
 from scripts.pretraining.states import LATITUDES
@@ -46,36 +44,17 @@ _LOG_LEVELS = torch.from_numpy(np.log(LEVELS))[:, None, None]
 _LEVEL_WEIGHTS = (_LOG_LEVELS / 2).exp() / (_LOG_LEVELS / 2).exp().mean()
 
 
-class AttResUNet(nn.Module):
-    """The paper's network with the bundled one's output, as a rival."""
-
-    def __init__(self, features: int) -> None:
-        super().__init__()
-        options = Options(width=16, depth=2)
-        self.body, self.odds = Network(features, options), OddsHead(options.width)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.odds(self.body.hidden(features))
-
-
-def untrained(belts: Sequence[Belt]) -> PretrainedModel:
-    """A model with its statistics, and no networks yet."""
+def fit(belts: Sequence[Belt], steps: int) -> PretrainedModel:
+    """A model whose uncertainty is not yet scaled."""
+    torch.manual_seed(0)
     imagers = {satellite: _imager_statistics(belts, satellite) for satellite in CHANNELS}
-    return PretrainedModel(nn.ModuleList(), imagers, _seasons(belts), spread_factor=1)
+    model = PretrainedModel(OddsNetwork(), imagers, _seasons(belts), spread_factor=1)
+    _train(model, belts, steps)
+    return model
 
 
-def with_networks(
-    model: PretrainedModel, belts: Sequence[Belt], kind: Callable[[int], nn.Module], members: int, steps: int
-) -> PretrainedModel:
-    networks = [_fit_network(model, belts, kind, steps, seed) for seed in range(members)]
-    return replace(model, members=nn.ModuleList(networks).eval())
-
-
-def _fit_network(
-    model: PretrainedModel, belts: Sequence[Belt], kind: Callable[[int], nn.Module], steps: int, seed: int
-) -> nn.Module:
-    torch.manual_seed(seed)
-    network = kind(FEATURES)
+def _train(model: PretrainedModel, belts: Sequence[Belt], steps: int) -> None:
+    network = model.network
     # Each run counts once, however many of its states there are.
     belts_of = Counter(belt.run for belt in belts)
     weights = np.array([1 / belts_of[belt.run] for belt in belts]) / len(belts_of)
@@ -96,10 +75,9 @@ def _fit_network(
         entropy = functional.binary_cross_entropy_with_logits(network(features), is_above, reduction="none")
         return ((entropy * _LEVEL_WEIGHTS).mean(dim=1) * scored).sum() / scored.sum()
 
-    plan = Plan(epochs=1, batches_per_epoch=steps, rate=4e-3, weight_decay=0.3, bfloat16=True, seed=seed)
+    plan = Plan(epochs=1, batches_per_epoch=steps, rate=4e-3, weight_decay=0.3, bfloat16=True)
     # No run is held back to stop on: the last weights are the ones.
     Loop(network, plan).run(batches, loss, validate=lambda _: 0)
-    return network
 
 
 def _tensor(arrays: Sequence[np.ndarray]) -> Tensor:

@@ -12,7 +12,6 @@ from opsd.pipelines.tropopause.infer import DRIFT_WIDENING
 from opsd.pipelines.tropopause.prepare import CHANNELS
 from opsd.pipelines.tropopause.pretrained.inputs import Patch
 from opsd.pipelines.tropopause.pretrained.model import PretrainedModel
-from opsd.pipelines.tropopause.pretrained.network import mean_odds
 from opsd.science.grids import Grid
 from scripts.pretraining.corpus import Belt, measured
 from scripts.pretraining.optics import Array
@@ -79,7 +78,7 @@ def _cells(
     if case == MISCALIBRATED:
         patches = [_miscalibrated(patch, random) for patch in patches]
     features = np.array([model.features(patch) for patch in patches])
-    pressure, spread = model.estimate(mean_odds(model.members, features))
+    pressure, spread = model.estimate(model.network.estimate(features))
     grids = [Grid("", patch.lat, LONGITUDES[: truth.shape[-1]]) for patch in patches]
     usual = np.concatenate([model.climatology(np.array([scene.time]), grid) for grid in grids])
     imager = model.imagers[satellite]

@@ -6,12 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from opsd.formats.netcdf import from_bytes
 from opsd.times import HOUR
 from tests.daemon.rig import STATION, TW3
-from tests.imagers.real_granules import FY4B_START, fy4b_expected, wrap_fy4b
 from tests.servers import new_bucket, wait_until
 
 BUSH = STATION.format("BushCabin", "BushCabin", 55.8623, -3.2058, 189, "+00:00")
@@ -78,19 +76,3 @@ def test_station_files_become_gap_filled_products_in_a_bucket(live, real_data, s
     toa5 = {"skiprows": [0, 2, 3], "na_values": ["NAN", 7999], "index_col": 0, "parse_dates": True}
     rows = pd.concat(pd.read_csv(path, **toa5)[list(BUSH_COLUMNS.values())] for path in (rotated, current))
     assert_measurements_kept_and_gaps_filled(published(live, "BushCabin"), rows, BUSH_COLUMNS)
-
-
-def test_the_real_fy4b_scene_is_archived_and_no_simulated_model_serves_it(rig, real_data):
-    path = wrap_fy4b(real_data, rig.inbox)
-    rig.now = FY4B_START + HOUR / 3
-    rig.configure(simulated=False).run()
-    slot = rig.explain(FY4B_START)
-    assert (slot["state"], rig.revisions()) == ("no_model", {})
-    assert "opsd train tropopause" in slot["reason"]
-    scene = from_bytes(rig.store.get("scenes/tropopause/2025/02/26/tropopause_20250226T0700Z.nc"))
-    expected = fy4b_expected(real_data, scene.lat.values, scene.lon.values)
-    np.testing.assert_allclose(scene.brightness_temperature, expected, atol=0.05, rtol=0)
-
-    rig.opsd("prepare", "tropopause", path, "--out", rig.folder / "scene.nc")
-    xr.testing.assert_equal(xr.load_dataset(rig.folder / "scene.nc"), scene)
-    assert "opsd train" in rig.opsd("process", "tropopause", path, "--out", rig.folder / "out", status=1).err

@@ -1,6 +1,7 @@
 """The real FY-4B scene and GK2A window, and what they should give without any of opsd's code."""
 
 import json
+import shutil
 from datetime import UTC, datetime
 
 import h5py
@@ -13,6 +14,8 @@ from opsd.science.grids import Grid
 from opsd.simulate.agri import write_agri
 
 FY4B_START = datetime(2025, 2, 26, 7, tzinfo=UTC)
+TYPHOON_HOUR = datetime(2023, 8, 9, tzinfo=UTC)
+TYPHOON_BOX = {"south": 20.5, "north": 29.5, "west": 142.5, "east": 151}
 GK2A_WINDOW = "gk2a_ami_le1b_ir105_fd020ge_202609281200.nc"
 # NSMC's formula: latitude, longitude, then line and column from 104.7E and from 105.0E.
 NSMC_TABLE = np.array(
@@ -73,6 +76,18 @@ def fy4b_expected(real_data, lat, lon):
     pixels = 1373.5 + np.degrees(angles) * 10233137 / 65536
     axes = [np.arange(part.start, part.stop) for part in window]
     return np.stack([RegularGridInterpolator(axes, image)(pixels) for image in kelvin.values()])
+
+
+def restamp_gk2a(real_data, folder):
+    """Copy the ten original files of the typhoon as if they were of the hour, 34 minutes earlier."""
+    paths = []
+    for original in sorted((real_data / "gk2a" / "original_la").glob("*.nc")):
+        path = shutil.copyfile(original, folder / original.name.replace("0034.nc", "0000.nc"))
+        with h5py.File(path, "r+") as file:
+            for end in ("start", "end"):
+                file.attrs[f"observation_{end}_time"] -= 34 * 60
+        paths.append(path)
+    return paths
 
 
 def gk2a_errors(real_data):

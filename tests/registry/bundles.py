@@ -9,10 +9,13 @@ from opsd.registry.records import write_record
 from opsd.registry.verdict import Contest, Verdict
 
 
-def make_bundle(parent, weights="weights", pipeline="tropopause", **validity):
+def make_bundle(parent, weights="weights", pipeline="tropopause", surface=None, **validity):
     folder = Path(mkdtemp(dir=parent))
     (folder / "weights.txt").write_text(weights)
-    return seal_bundle(folder, Manifest(pipeline=pipeline, kind="test", validity=Validity(**validity)))
+    kind = {"surface": surface, "reach_months": 1} if surface else {}
+    return seal_bundle(
+        folder, Manifest(pipeline=pipeline, kind="test", validity=Validity(**validity), **kind)
+    )
 
 
 def add_candidate(registry, weights="weights", objection=None, **manifest):

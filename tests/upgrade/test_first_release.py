@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from opsd.formats.netcdf import from_bytes
+from opsd.registry.bundle import Traits
+from opsd.registry.registry import Registry
 from opsd.times import HOUR
 from tests.daemon.rig import NOON
 from tests.daemon.test_stations import MARCH
@@ -41,7 +43,14 @@ def test_reports_read_it_before_the_daemon_has_started(old):
         "calibration",
     )
     assert states(old, "tropopause") == ["published", "withdrawn", "published", "publishing"]
-    assert old.explain(REVISED)["stale"] is None
+    assert "another release" in old.explain(REVISED)["stale"]
+
+
+def test_it_gets_the_bundled_model_for_real_input_and_keeps_its_own_on_top(old):
+    old.run()
+    registry = Registry(old.folder / "state" / "models")
+    assert registry.select("tropopause", Traits(month=7, satellite="FY-4B")).manifest.stand_in
+    assert registry.active("tropopause")[0].id == OWN_MODEL
 
 
 def test_the_first_run_finishes_what_was_under_way_and_touches_nothing_else(old):

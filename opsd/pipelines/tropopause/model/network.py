@@ -49,19 +49,38 @@ class ResidualBlock(nn.Module):
         return self.branch(x) + self.shortcut(x)
 
 
-class Network(nn.Module):
-    """Maps (scene, feature, lat, lon) to scaled pressure, and the logarithm of its expected error."""
+class UNet(nn.Module):
+    """An encoder and a decoder of residual blocks, behind a layer `first` that gives `width` channels."""
 
-    def __init__(self, features: int, options: Options) -> None:
+    def __init__(self, first: nn.Module, width: int, depth: int, attention: bool, dropout: float = 0) -> None:
         super().__init__()
-        attention, width = options.model != "resunet", options.width
-        levels = list(pairwise(width << level for level in range(options.depth + 1)))
-        self.stem = nn.Sequential(
-            nn.Conv2d(features, width, 3, padding=1), ResidualBlock(width, width, attention)
-        )
+        levels = list(pairwise(width << level for level in range(depth + 1)))
+        self.stem = nn.Sequential(first, ResidualBlock(width, width, attention))
         self.encoder = nn.ModuleList(ResidualBlock(fine, coarse, attention, 2) for fine, coarse in levels)
         self.enlarge = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, 2) for fine, coarse in levels[::-1])
         self.decoder = nn.ModuleList(ResidualBlock(2 * fine, fine, attention) for fine, _ in levels[::-1])
+        self.dropout = nn.Dropout2d(dropout)
+
+    def hidden(self, features: Tensor) -> Tensor:
+        x = self.stem(features.contiguous(memory_format=torch.channels_last))
+        skips = []
+        for block in self.encoder:
+            skips.append(x)
+            x = self.dropout(block(x))
+        for enlarge, block, skip in zip(self.enlarge, self.decoder, reversed(skips), strict=True):
+            # Doubling overshoots an odd size by one. Resizing to the skip's size by nearest node is this cut.
+            x = enlarge(x)[..., : skip.shape[-2], : skip.shape[-1]]
+            x = block(self.dropout(torch.cat([x, skip], dim=1)))
+        return x
+
+
+class Network(UNet):
+    """Maps (scene, feature, lat, lon) to scaled pressure, and the logarithm of its expected error."""
+
+    def __init__(self, features: int, options: Options) -> None:
+        width = options.width
+        first = nn.Conv2d(features, width, 3, padding=1)
+        super().__init__(first, width, options.depth, attention=options.model != "resunet")
         self.value = nn.Conv2d(width, 1, 1)
         self.error = (
             nn.Sequential(
@@ -72,19 +91,6 @@ class Network(nn.Module):
         )
         nn.init.zeros_(self.value.weight)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def hidden(self, features: Tensor) -> Tensor:
-        """What the encoder and decoder make of the features."""
-        x = self.stem(features.contiguous(memory_format=torch.channels_last))
-        skips = []
-        for block in self.encoder:
-            skips.append(x)
-            x = block(x)
-        for enlarge, block, skip in zip(self.enlarge, self.decoder, reversed(skips), strict=True):
-            # Doubling overshoots an odd size by one. Resizing to the skip's size by nearest node is this cut.
-            x = enlarge(x)[..., : skip.shape[-2], : skip.shape[-1]]
-            x = block(torch.cat([x, skip], dim=1))
-        return x
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         x = self.hidden(features)

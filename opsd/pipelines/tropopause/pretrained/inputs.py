@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from opsd.pipelines.tropopause.fields import MAX_ZENITH, Floats
 from opsd.pipelines.tropopause.prepare import CHANNELS
 
-# Every imager has its own channels among the features, and a mark that says that they are there.
-_SIZES = [len(channels) + 1 for channels in CHANNELS.values()]
+# Every imager has features of its own: its channels, their departures from the patch's mean, and a mark that
+# says that they are there.
+_SIZES = [2 * len(channels) + 1 for channels in CHANNELS.values()]
 _FIRST = dict(zip(CHANNELS, np.cumsum([0, *_SIZES]), strict=False))
 _CONTEXT = ("elevation", "secant", "latitude", "winter", "poleward_of_jet", "eastward")
 FEATURES = sum(_SIZES) + len(_CONTEXT)
@@ -46,10 +47,12 @@ class Patch:
         """(feature, lat, lon), each of order 1. A cell that is not seen keeps only its place and season."""
         features = np.zeros((FEATURES, *self.zenith.shape), np.float32)
         seen = (self.zenith <= MAX_ZENITH) & np.isfinite(self.kelvin[0])
-        first, count = _FIRST[self.satellite], len(self.kelvin)
-        channels = np.tensordot(whitener, self.kelvin - mean[:, None, None], 1)
-        features[first : first + count] = np.where(seen, channels, 0)
-        features[first + count] = seen
+        channels = whitener @ (self.kelvin[:, seen] - mean[:, None])
+        # No bias of calibration moves these, so the network can trust their fine differences.
+        departures = 2 * (channels - channels.sum(axis=1, keepdims=True) / max(seen.sum(), 1))
+        first, mark = _FIRST[self.satellite], _FIRST[self.satellite] + 2 * len(channels)
+        features[first:mark, seen] = np.vstack([channels, departures])
+        features[mark] = seen
 
         lat, winter = self.lat[:, None], np.cos(2 * np.pi * (self.season - _DEEPEST_WINTER))
         context = {

@@ -12,13 +12,12 @@ import numpy as np
 import torch
 from safetensors.numpy import load, save
 from scipy.ndimage import gaussian_filter
-from torch import nn
 
 from opsd.pipelines.tropopause.fields import Floats, Mask, terrain_fields, zenith
 from opsd.pipelines.tropopause.model.interface import YEAR_DAYS, Imagery, Times, turns
 from opsd.pipelines.tropopause.prepare import CHANNELS
-from opsd.pipelines.tropopause.pretrained.inputs import FEATURES, Patch
-from opsd.pipelines.tropopause.pretrained.network import OddsNetwork, mean_odds, summarise
+from opsd.pipelines.tropopause.pretrained.inputs import Patch
+from opsd.pipelines.tropopause.pretrained.network import OddsNetwork, summarise
 from opsd.pipelines.tropopause.settings import LAT_STEP, LON_STEP
 from opsd.science.grids import Grid
 
@@ -53,14 +52,14 @@ class ImagerStatistics:
 
 @dataclass(frozen=True)
 class PretrainedModel:
-    members: nn.ModuleList
+    network: OddsNetwork
     imagers: dict[str, ImagerStatistics]
     # (4, row): a latitude, and there the mean pressure and the cosine and sine of its annual cycle.
     seasons: Floats
     # Turns the network's own spread into the uncertainty, as measured on runs that it had not seen.
     spread_factor: float
 
-    method = "Pretrained dilated network"
+    method = "Att-ResUNet_DEM, pretrained"
     label = "GFS 2-PVU surface"
     terrain_inputs = ("elevation",)
 
@@ -70,7 +69,7 @@ class PretrainedModel:
     def predict(self, imagery: Imagery, masked: str | None = None) -> Floats:
         rows, columns = imagery.grid.shape
         features = np.stack([self.features(_filled_out(patch)) for patch in _patches(imagery, masked)])
-        odds = _interleaved(mean_odds(self.members, _lattices(features)))[..., :rows, :columns]
+        odds = _interleaved(self.network.estimate(_lattices(features)))[..., :rows, :columns]
         return self.estimate(gaussian_filter(odds, (_BLEND * _ROWS, _BLEND * _COLUMNS), axes=(2, 3)))
 
     def features(self, patch: Patch) -> Floats:
@@ -96,12 +95,12 @@ class PretrainedModel:
 
     def save(self, folder: Path) -> dict[str, Any]:
         """Write the weights, and return the details that `load` needs beside them."""
-        arrays = {f"members/{name}": value.numpy() for name, value in self.members.state_dict().items()}
+        arrays = {f"network/{name}": value.numpy() for name, value in self.network.state_dict().items()}
         for satellite, imager in self.imagers.items():
             arrays |= {f"{satellite}/{name}": value for name, value in vars(imager).items()}
         arrays["seasons"] = self.seasons
         (folder / _WEIGHTS).write_bytes(save({name: value.copy() for name, value in arrays.items()}))
-        return {"members": len(self.members), "spread_factor": self.spread_factor, "label": self.label}
+        return {"spread_factor": self.spread_factor, "label": self.label}
 
     @classmethod
     def load(cls, folder: Path, details: dict[str, Any]) -> Self:
@@ -110,10 +109,10 @@ class PretrainedModel:
         def under(prefix: str) -> dict[str, Any]:
             return {name.partition("/")[2]: arrays[name] for name in arrays if name.startswith(f"{prefix}/")}
 
-        members = nn.ModuleList(OddsNetwork(FEATURES) for _ in range(details["members"]))
-        members.load_state_dict({name: torch.tensor(value) for name, value in under("members").items()})
+        network = OddsNetwork()
+        network.load_state_dict({name: torch.tensor(value) for name, value in under("network").items()})
         imagers = {satellite: ImagerStatistics(**under(satellite)) for satellite in CHANNELS}
-        return cls(members.eval(), imagers, arrays["seasons"], details["spread_factor"])
+        return cls(network.eval(), imagers, arrays["seasons"], details["spread_factor"])
 
 
 def annual_harmonics(times: Times) -> Floats:

@@ -9,13 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from opsd.pipelines.tropopause.fields import Floats
+from opsd.pipelines.tropopause.model.network import UNet
+from opsd.pipelines.tropopause.pretrained.inputs import FEATURES
 
 # In hPa, top first.
 LEVELS = np.geomspace(75, 540, 24, dtype=np.float32)
-_WIDTH, _CELL_WIDTH = 32, 48
-# In cells (lat, lon). Weather systems are longer than they are wide.
-_DILATIONS = (1, 1), (1, 1), (2, 2), (1, 2), (3, 4), (1, 1)
-_DROPOUT = 0.1
+_WIDTH, _DEPTH, _CELL_WIDTH, _DROPOUT = 16, 2, 48, 0.15
 # The odds before any training: even at 190 hPa, and rising downwards.
 _PRIOR = torch.from_numpy(6 * np.log(LEVELS / 190))[:, None, None]
 
@@ -27,48 +26,28 @@ _EDGES = np.r_[_FINE_LEVELS[0], (_FINE_LEVELS[1:] + _FINE_LEVELS[:-1]) / 2, _FIN
 _SHARPNESS = 4
 
 
-class OddsNetwork(nn.Module):
-    """From (scene, feature, lat, lon) to log odds by level: first each cell alone, then with others."""
+class OddsNetwork(UNet):
+    """The paper's Att-ResUNet_DEM, from (scene, feature, lat, lon) to log odds (scene, level, lat, lon)."""
 
-    def __init__(self, features: int) -> None:
-        super().__init__()
-        self.cell = nn.Sequential(
-            nn.Conv2d(features, _CELL_WIDTH, 1),
+    def __init__(self) -> None:
+        # What a cell's channels say of its column is the same everywhere, so that is worked out first.
+        by_cell = nn.Sequential(
+            nn.Conv2d(FEATURES, _CELL_WIDTH, 1),
             nn.GELU(),
             nn.Conv2d(_CELL_WIDTH, _CELL_WIDTH, 1),
             nn.GELU(),
             nn.Conv2d(_CELL_WIDTH, _WIDTH, 1),
         )
-        self.blocks = nn.ModuleList(
-            nn.Sequential(
-                nn.BatchNorm2d(_WIDTH),
-                nn.GELU(),
-                nn.Conv2d(_WIDTH, _WIDTH, 3, padding=dilation, dilation=dilation),
-                nn.Dropout2d(_DROPOUT),
-            )
-            for dilation in _DILATIONS
-        )
-        self.odds = OddsHead(_WIDTH)
+        super().__init__(by_cell, _WIDTH, _DEPTH, attention=True, dropout=_DROPOUT)
+        self.odds = nn.Conv2d(_WIDTH, LEVELS.size, 1)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, features: Tensor) -> Tensor:
-        x = self.cell(features.contiguous(memory_format=torch.channels_last))
-        for block in self.blocks:
-            x = x + block(x)
-        return self.odds(x)
+        return self.odds(self.hidden(features)).float() + _PRIOR
 
-
-class OddsHead(nn.Conv2d):
-    def __init__(self, width: int) -> None:
-        super().__init__(width, LEVELS.size, 1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x).float() + _PRIOR
-
-
-def mean_odds(members: nn.ModuleList, features: Floats) -> Floats:
-    with torch.inference_mode():
-        return torch.stack([member(torch.from_numpy(features)) for member in members]).mean(dim=0).numpy()
+    def estimate(self, features: Floats) -> Floats:
+        with torch.inference_mode():
+            return self(torch.from_numpy(features)).numpy()
 
 
 def summarise(odds: Floats) -> Floats:
