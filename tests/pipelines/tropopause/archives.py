@@ -13,14 +13,15 @@ from opsd.registry.bundle import Manifest, Validity, seal_bundle
 from opsd.simulate.scenes import samples
 from opsd.times import HOUR
 
-SETTINGS = TropopauseSettings()
+SETTINGS = TropopauseSettings(label="era5")
 GRID = grid_of(SETTINGS)
 START = datetime(2031, 1, 1, tzinfo=UTC)
 TINY = {"preset": "quick", "depth": 1, "epochs": 2, "trees": 2}
 
 
-def simulated(count, step_hours, **arguments):
-    lazy = samples("tropopause", [START + k * step_hours * HOUR for k in range(count)], 77, **arguments)
+def simulated(count, step_hours, settings=SETTINGS, **arguments):
+    slots = [START + k * step_hours * HOUR for k in range(count)]
+    lazy = samples("tropopause", slots, 77, settings, **arguments)
     return [Sample(sample.slot, cache(sample.scene), cache(sample.reference)) for sample in lazy]
 
 

@@ -5,11 +5,12 @@ import pytest
 from scipy import stats
 
 from opsd.contract.training import Split, TrainingJob
-from opsd.errors import UsageError
+from opsd.errors import OpsdError, UsageError
 from opsd.formats.netcdf import from_bytes, to_bytes
 from opsd.pipelines.tropopause.evaluation.evaluate import compare, evaluate
 from opsd.pipelines.tropopause.infer import infer
-from tests.pipelines.tropopause.archives import SETTINGS, altered
+from opsd.pipelines.tropopause.settings import TropopauseSettings
+from tests.pipelines.tropopause.archives import SETTINGS, altered, simulated
 
 PAPER = ["Random forest", "ResUNet", "Att-ResUNet", "Att-ResUNet_DEM"]
 
@@ -107,3 +108,10 @@ def test_a_model_and_its_published_product_compare_alike(split, model):
     )
     np.testing.assert_equal(vars(fresh), vars(stored))
     assert fresh.reference.shape == fresh.baseline.shape == (28 * 55,)
+
+
+def test_a_model_is_scored_only_against_its_own_surface(model, tmp_path):
+    troppv = simulated(1, 1, TropopauseSettings(label="merra2"))
+    assert compare(troppv[0], model, SETTINGS) == {}
+    with pytest.raises(OpsdError, match="2 PVU, but the references hold TROPPV"):
+        evaluate(Split([], [], troppv), model, TrainingJob(SETTINGS, tmp_path))
