@@ -1,4 +1,5 @@
-# Each alert has an entry of the same name in docs/runbook.md. Critical: products are stopping, or have stopped.
+# The daemon judges its own health, and gives each problem its severity and labels. These rules add how long
+# a problem must last before somebody is told. docs/metrics.md says how to point the links at your runbook.
 groups:
   - name: opsd-daemon
     rules:
@@ -7,125 +8,169 @@ groups:
         expr: up{job="opsd"} == 0 or absent(up{job="opsd"})
         for: 3m
         labels: {severity: critical}
-        annotations: {summary: "The daemon does not answer."}
+        annotations:
+          summary: "The daemon does not answer."
+          runbook_url: docs/runbook.md#opsddown
       - alert: OpsdNotPolling
-        expr: time() - opsd_last_poll_timestamp_seconds > 2 * opsd_poll_interval_seconds + 300
+        expr: opsd_problem{alertname="OpsdNotPolling"}
         for: 3m
-        labels: {severity: critical}
-        annotations: {summary: "The daemon answers, but has stopped polling its sources."}
+        annotations:
+          summary: "The daemon answers, but has stopped polling its sources."
+          runbook_url: docs/runbook.md#opsdnotpolling
       - alert: OpsdStateUnwritable
-        expr: opsd_state_writable == 0
+        expr: opsd_problem{alertname="OpsdStateUnwritable"}
         for: 2m
-        labels: {severity: critical}
-        annotations: {summary: "The state folder cannot be written."}
+        annotations:
+          summary: "The state folder cannot be written."
+          runbook_url: docs/runbook.md#opsdstateunwritable
       - alert: OpsdDiskLow
-        expr: opsd_free_disk_bytes < 5e9
+        expr: opsd_problem{alertname="OpsdDiskLow"}
         for: 10m
-        labels: {severity: warning}
-        annotations: {summary: "The state folder has {{ $value | humanize }}B free."}
+        annotations:
+          summary: "The state folder's disk is nearly full."
+          runbook_url: docs/runbook.md#opsddisklow
       - alert: OpsdStoreDown
-        expr: opsd_store_up == 0
+        expr: opsd_problem{alertname="OpsdStoreDown"}
         for: 5m
-        labels: {severity: critical}
-        annotations: {summary: "The store cannot be written. Products wait."}
+        annotations:
+          summary: "The store cannot be written. Products wait."
+          runbook_url: docs/runbook.md#opsdstoredown
+      - alert: OpsdObjectsUnsent
+        expr: opsd_problem{alertname="OpsdObjectsUnsent"}
+        annotations:
+          summary: "An object has waited too long for the store."
+          runbook_url: docs/runbook.md#opsdobjectsunsent
       - alert: OpsdWebhookFailing
-        expr: opsd_unsent_notifications > 0 and increase(opsd_webhook_errors_total[10m]) > 0
+        expr: opsd_problem{alertname="OpsdWebhookFailing"}
         for: 15m
-        labels: {severity: warning}
-        annotations: {summary: "{{ $value }} notifications wait for the webhook."}
+        annotations:
+          summary: "Notifications wait for the webhook."
+          runbook_url: docs/runbook.md#opsdwebhookfailing
       - alert: OpsdConfigurationRefused
-        expr: opsd_configuration_refused == 1
-        labels: {severity: warning}
-        annotations: {summary: "A reload was refused. The old configuration is still in use."}
+        expr: opsd_problem{alertname="OpsdConfigurationRefused"}
+        annotations:
+          summary: "A reload was refused. The old configuration is still in use."
+          runbook_url: docs/runbook.md#opsdconfigurationrefused
       - alert: OpsdWorkersDying
-        expr: increase(opsd_worker_restarts_total[1h]) > 2.5
-        labels: {severity: warning}
-        annotations: {summary: "Three or more workers died or hung within an hour."}
+        expr: opsd_problem{alertname="OpsdWorkersDying"}
+        annotations:
+          summary: "Workers keep dying or hanging."
+          runbook_url: docs/runbook.md#opsdworkersdying
 
   - name: opsd-products
     rules:
-      # The next hour's product is a quarter of an hour past its deadline. A pause and a missing model have
-      # alerts of their own, and a season's first product gets the time to arrive.
       - alert: OpsdProductStale
-        expr: |
-          time() - opsd_newest_product_timestamp_seconds > 3600 + opsd_deadline_seconds + 900
-          and min_over_time(opsd_in_season[2h]) == 1
-          unless opsd_paused == 1
-          unless ignoring (required) opsd_model_missing{required="true"} == 1
-        labels: {severity: critical}
-        annotations: {summary: "The next {{ $labels.pipeline }} product is overdue."}
-      - alert: OpsdModelMissing
-        expr: opsd_model_missing{required="true"} == 1 and ignoring (required) opsd_in_season == 1
-        for: 5m
-        labels: {severity: critical}
-        annotations: {summary: "No model is valid for the {{ $labels.pipeline }} input, so nothing is published."}
-      - alert: OpsdPublishingWithoutModel
-        expr: opsd_model_missing{required="false"} == 1 unless ignoring (required) opsd_in_season == 0
-        for: 5m
-        labels: {severity: warning}
-        annotations: {summary: "The {{ $labels.pipeline }} products are made without a model."}
+        expr: opsd_problem{alertname="OpsdProductStale"}
+        annotations:
+          summary: "The next {{ or $labels.station $labels.pipeline }} product is overdue."
+          runbook_url: docs/runbook.md#opsdproductstale
       - alert: OpsdPaused
-        expr: opsd_paused == 1
+        expr: opsd_problem{alertname="OpsdPaused"}
         for: 1h
-        labels: {severity: warning}
-        annotations: {summary: "{{ $labels.pipeline }} has been paused for over an hour."}
+        annotations:
+          summary: "{{ $labels.pipeline }} has been paused for over an hour."
+          runbook_url: docs/runbook.md#opsdpaused
       - alert: OpsdRunsFailing
-        expr: sum without (result) (increase(opsd_runs_total{result=~"failed|crashed"}[1h])) > 0
-        labels: {severity: warning}
-        annotations: {summary: "A {{ $labels.pipeline }} run failed within the last hour."}
+        expr: opsd_problem{alertname="OpsdRunsFailing"}
+        annotations:
+          summary: "A {{ $labels.pipeline }} run has failed."
+          runbook_url: docs/runbook.md#opsdrunsfailing
       - alert: OpsdBacklog
-        expr: opsd_backlog_slots > 0 and delta(opsd_backlog_slots[30m]) >= 0
-        for: 30m
-        labels: {severity: warning}
-        annotations: {summary: "{{ $value }} {{ $labels.pipeline }} slots are due, and the number is not falling."}
+        expr: opsd_problem{alertname="OpsdBacklog"}
+        annotations:
+          summary: "{{ $labels.pipeline }} slots are due, and their number is not falling."
+          runbook_url: docs/runbook.md#opsdbacklog
       - alert: OpsdCoverageDropped
-        expr: opsd_coverage_ratio{pipeline!="stations"} < 0.5 * quantile_over_time(0.5, opsd_coverage_ratio[7d])
+        expr: opsd_problem{alertname="OpsdCoverageDropped"}
         for: 30m
-        labels: {severity: warning}
-        annotations: {summary: "The newest {{ $labels.pipeline }} product covers under half of what is usual."}
+        annotations:
+          summary: "The newest {{ $labels.pipeline }} product covers much less than is usual."
+          runbook_url: docs/runbook.md#opsdcoveragedropped
+      - alert: OpsdProductDegraded
+        expr: opsd_problem{alertname="OpsdProductDegraded"}
+        for: 3h
+        annotations:
+          summary: "The {{ $labels.pipeline }} products are made from incomplete input."
+          runbook_url: docs/runbook.md#opsdproductdegraded
 
   - name: opsd-inputs
     rules:
       - alert: OpsdSourceDown
-        expr: opsd_source_up == 0
+        expr: opsd_problem{alertname="OpsdSourceDown"}
         for: 10m
-        labels: {severity: warning}
-        annotations: {summary: "The source {{ $labels.url }} cannot be listed."}
+        annotations:
+          summary: "The source {{ $labels.url }} cannot be listed."
+          runbook_url: docs/runbook.md#opsdsourcedown
       - alert: OpsdSourceSilent
-        expr: |
-          time() - opsd_source_last_input_timestamp_seconds > 5400
-          and ignoring (source, url) min_over_time(opsd_in_season[2h]) == 1
+        expr: opsd_problem{alertname="OpsdSourceSilent"}
         for: 10m
-        labels: {severity: warning}
-        annotations: {summary: "The source {{ $labels.url }} has offered no new file for 90 minutes."}
+        annotations:
+          summary: "The source {{ $labels.url }} has stopped offering files."
+          runbook_url: docs/runbook.md#opsdsourcesilent
       - alert: OpsdStationSilent
-        expr: time() - opsd_station_last_observation_timestamp_seconds > 3 * 3600
+        expr: opsd_problem{alertname="OpsdStationSilent"}
         for: 10m
-        labels: {severity: warning}
-        annotations: {summary: "{{ $labels.station }} has sent no observation for three hours."}
+        annotations:
+          summary: "{{ $labels.station }} has stopped giving accepted values."
+          runbook_url: docs/runbook.md#opsdstationsilent
+      - alert: OpsdStationGaps
+        expr: opsd_problem{alertname="OpsdStationGaps"}
+        for: 10m
+        annotations:
+          summary: "{{ $labels.station }} reports, but most of its last day has no accepted value."
+          runbook_url: docs/runbook.md#opsdstationgaps
       - alert: OpsdInputsRefused
-        expr: increase(opsd_inputs_refused_total[3h]) > 2.5
-        labels: {severity: warning}
-        annotations: {summary: "Three or more {{ $labels.pipeline }} files were refused as {{ $labels.reason }}."}
+        expr: opsd_problem{alertname="OpsdInputsRefused"}
+        annotations:
+          summary: "{{ $labels.pipeline }} files keep being refused as {{ $labels.reason }}."
+          runbook_url: docs/runbook.md#opsdinputsrefused
 
   - name: opsd-models
     rules:
+      - alert: OpsdModelMissing
+        expr: opsd_problem{alertname="OpsdModelMissing"}
+        for: 5m
+        annotations:
+          summary: "No model is valid for the {{ $labels.pipeline }} input, so nothing is published."
+          runbook_url: docs/runbook.md#opsdmodelmissing
+      - alert: OpsdModelMissingNextMonth
+        expr: opsd_problem{alertname="OpsdModelMissingNextMonth"}
+        for: 5m
+        annotations:
+          summary: "No model serves {{ $labels.pipeline }} next month, so its products will stop."
+          runbook_url: docs/runbook.md#opsdmodelmissingnextmonth
+      - alert: OpsdPublishingWithoutModel
+        expr: opsd_problem{alertname="OpsdPublishingWithoutModel"}
+        for: 5m
+        annotations:
+          summary: "The {{ $labels.pipeline }} products are made without a model."
+          runbook_url: docs/runbook.md#opsdpublishingwithoutmodel
       - alert: OpsdInputDrift
-        expr: opsd_drift_ratio > 0.2
+        expr: opsd_problem{alertname="OpsdInputDrift"}
         for: 3h
-        labels: {severity: warning}
-        annotations: {summary: "Much of the {{ $labels.pipeline }} input is unlike the model's training data."}
+        annotations:
+          summary: "Much of the {{ $labels.pipeline }} input is unlike the model's training data."
+          runbook_url: docs/runbook.md#opsdinputdrift
       - alert: OpsdSkillLost
-        expr: opsd_model_skill_ratio > 1 and ignoring (variable) opsd_model_skill_samples >= 24
+        expr: opsd_problem{alertname="OpsdSkillLost"}
         for: 1h
-        labels: {severity: warning}
-        annotations: {summary: "The {{ $labels.pipeline }} model does worse than its baseline for {{ $labels.variable }}."}
+        annotations:
+          summary: "The {{ $labels.pipeline }} model does worse than its baseline for {{ $labels.variable }}."
+          runbook_url: docs/runbook.md#opsdskilllost
+      - alert: OpsdReferencesStopped
+        expr: opsd_problem{alertname="OpsdReferencesStopped"}
+        for: 1h
+        annotations:
+          summary: "The references of {{ $labels.pipeline }} have stopped, so its products are no longer scored."
+          runbook_url: docs/runbook.md#opsdreferencesstopped
       - alert: OpsdTrainingTrouble
-        expr: opsd_training_trouble == 1
+        expr: opsd_problem{alertname="OpsdTrainingTrouble"}
         for: 1h
-        labels: {severity: warning}
-        annotations: {summary: "Training or verification of {{ $labels.pipeline }} has failed, or the gate refused its model."}
+        annotations:
+          summary: "Training or verification of {{ $labels.pipeline }} has failed, or the gate refused its model."
+          runbook_url: docs/runbook.md#opsdtrainingtrouble
       - alert: OpsdCandidateWaiting
-        expr: opsd_model_candidate_waiting == 1
-        labels: {severity: info}
-        annotations: {summary: "A new {{ $labels.pipeline }} model has passed the gate, and waits to be activated."}
+        expr: opsd_problem{alertname="OpsdCandidateWaiting"}
+        annotations:
+          summary: "A new {{ $labels.pipeline }} model has passed the gate, and waits to be activated."
+          runbook_url: docs/runbook.md#opsdcandidatewaiting

@@ -21,8 +21,9 @@ from opsd.errors import UsageError
 from opsd.times import HOUR, floor_hour, format_time, parse_time
 
 if TYPE_CHECKING:
+    from opsd.monitoring.health import Health, Problem
     from opsd.monitoring.slots import SlotStatus
-    from opsd.monitoring.status import PipelineStatus
+    from opsd.monitoring.status import PipelineStatus, Status
 
 app = typer.Typer()
 _SYMBOLS = {
@@ -42,34 +43,27 @@ _SYMBOLS = {
 
 
 @app.command()
-def status(as_json: JsonOption = False, config: ConfigOption = None) -> None:
+def status(
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit with 1 if a problem is critical or a warning.")
+    ] = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
     """Show the health of the daemon and of each pipeline."""
     from opsd.daemon.instance import Instance
+    from opsd.monitoring.health import assess
     from opsd.monitoring.status import read_status
 
     with Instance.open(load(config)) as instance:
         found = read_status(instance)
+    health = assess(found)
     if as_json:
-        print_json(found)
-        return
-    _line(
-        "daemon",
-        "running" if found.daemon.running else "not running",
-        f"last poll {_when(found.daemon.last_poll)}",
-    )
-    _line(
-        "store",
-        found.store.url,
-        found.store.unsent and f"{found.store.unsent} objects unsent",
-        found.store.error,
-    )
-    _line("webhook", found.webhook.unsent and f"{found.webhook.unsent} unsent", found.webhook.error)
-    _line("reload refused", found.daemon.reload_error)
-    for name, pipeline in found.pipelines.items():
-        print(f"\n{name}")
-        _print_pipeline(pipeline)
-    for request in found.requests:
-        _line(f"request {request.id}", request.pipeline, f"{request.done} of {request.total} slots")
+        print_json(vars(found) | {"health": health})
+    else:
+        _print_status(found, health)
+    if check and not health.ok:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -137,9 +131,26 @@ def explain(
         print_table(list(rows[0]), (row.values() for row in rows))
 
 
+def _print_status(found: "Status", health: "Health") -> None:
+    running = "running" if found.daemon.running else "not running"
+    _line("daemon", running, f"last poll {_when(found.daemon.last_poll)}")
+    _line("store", found.store.url, found.store.unsent and f"{found.store.unsent} objects unsent")
+    _line("webhook", found.webhook.unsent and f"{found.webhook.unsent} unsent")
+    _print_problems(health.problems_of(None))
+    for name, pipeline in found.pipelines.items():
+        print(f"\n{name}: {health.pipelines[name].words.lower()}")
+        _print_problems(health.problems_of(name))
+        _print_pipeline(pipeline)
+    for request in found.requests:
+        _line(f"request {request.id}", request.pipeline, f"{request.done} of {request.total} slots")
+
+
+def _print_problems(problems: list["Problem"]) -> None:
+    for problem in problems:
+        _line(problem.severity.upper(), f"{problem.message} ({problem.alert})")
+
+
 def _print_pipeline(pipeline: "PipelineStatus") -> None:
-    if paused := pipeline.paused:
-        _line("PAUSED", f"by {paused.by} since {format_time(paused.since)}", paused.reason)
     if newest := pipeline.newest:
         _line("newest", f"{newest.key}, revision {newest.revision}", newest.reason)
     else:
@@ -152,15 +163,14 @@ def _print_pipeline(pipeline: "PipelineStatus") -> None:
         _line("learning", row.station, row.summary)
     for name, station in pipeline.stations.items():
         _line("station", name, f"last observation {_when(station.last_observation)}")
-    for source in pipeline.sources:
-        _line("SOURCE", source.error and f"{source.url}: {source.error}")
     for slot in pipeline.problems:
         _line(slot.state, slot.station, format_time(slot.slot), slot.reason)
     for file in pipeline.files:
         label = {"new": "not ready", "used": "note"}.get(file.state, file.state)
         _line(label, file.station, f"{file.file}: {file.note}")
     if more := pipeline.file_count - len(pipeline.files):
-        _line("files", f"{more} more have a note; `opsd explain` lists them")
+        refused = f"{pipeline.refused_count} are refused in all"
+        _line("files", f"{more} more have a note", f"and {refused}; `opsd explain` lists them")
 
 
 def _print_calendar(name: str, monthly: bool, slots: list["SlotStatus"]) -> None:

@@ -64,6 +64,8 @@ class Pipeline(Generic[S]):
     chosen_surface: Callable[[S], str | None] = lambda settings: None
     # Whether a superseded product is copied to `revisions/`.
     keeps_revisions: bool = True
+    # For a product of many hours: those that hold an accepted measurement, from 0. Health is judged by them.
+    measured_hours: Callable[["Dataset"], Iterable[int]] | None = None
 
     serving: Callable[[], Serving[S]]
     plotting: Callable[[], Plotting]

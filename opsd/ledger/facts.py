@@ -59,6 +59,13 @@ class Picture(Section):
     sha256: str
 
 
+class Level(Section):
+    """A number that should keep moving, and when it last did."""
+
+    value: float
+    since: datetime
+
+
 ID = Fact[str]("id", str)
 POLLED = Fact[datetime]("polled", _Seconds)
 # When the state folder last became writable again.
@@ -66,6 +73,10 @@ RECOVERED = Fact[datetime]("recovered", _Seconds)
 RELOAD_ERROR = Fact[str]("reload_error", str)
 STORE_ERROR = Fact[str]("store_error", str)
 WEBHOOK_ERROR = Fact[str]("webhook_error", str)
+
+# By what they are of; monitoring/progress.py keeps both.
+LEVEL = Fact[Level]("level", Level)
+MISHAPS = Fact[list[datetime]]("mishaps", list[datetime])
 
 # By pipeline.
 PAUSED = Fact[Pause]("paused", Pause)

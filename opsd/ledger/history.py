@@ -34,6 +34,12 @@ def runs_of(ledger: Ledger, slot: SlotId, count: int) -> list[Run]:
     return [Run(**row) for row in reversed(ledger.rows(f"{sql} LIMIT ?", *slot, count))]
 
 
+def failed_runs(ledger: Ledger, pipeline: str, start: datetime, end: datetime) -> int:
+    sql = """SELECT count(*) FROM runs INDEXED BY runs_by_age
+             WHERE finished BETWEEN ? AND ? AND pipeline = ? AND result IN ('failed', 'crashed')"""
+    return ledger.value(sql, start, end, pipeline)
+
+
 def add_command(ledger: Ledger, name: str, now: datetime, who: str, text: str, reply: str) -> None:
     ledger.run("INSERT INTO commands VALUES (?, ?, ?, ?, ?, NULL)", name, now, who, text, reply)
 

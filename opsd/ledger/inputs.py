@@ -1,5 +1,6 @@
 """The files that sources have offered, and what became of each."""
 
+from collections.abc import Set
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
@@ -93,10 +94,21 @@ def to_ingest(ledger: Ledger, now: datetime) -> dict[Series, list[Input]]:
 
 
 def noted(ledger: Ledger, pipeline: str, since: datetime) -> list[tuple[Series, Input]]:
-    """The files about which there is something to say, newest first."""
+    """The files about which there is something to say, newest first. A refused table never grows old."""
     sql = """SELECT * FROM inputs INDEXED BY inputs_noted
-             WHERE pipeline = ? AND seen >= ? AND note != '' AND state != 'passed' ORDER BY seen DESC"""
+             WHERE pipeline = ? AND note != '' AND state != 'passed' AND state != 'gone'
+             AND (seen >= ? OR (slot = 0 AND state = 'refused')) ORDER BY seen DESC"""
     return [(Series(pipeline, row["station"]), _input(row)) for row in ledger.rows(sql, pipeline, since)]
+
+
+def drop_refused(ledger: Ledger, series: Series, source: int, since: datetime, listed: Set[str]) -> None:
+    """Mark as gone the refused files, undated or from `since` on, that a source no longer lists."""
+    sql = """SELECT url FROM inputs INDEXED BY inputs_noted
+             WHERE pipeline = ? AND note != '' AND state != 'passed' AND state = 'refused'
+             AND station = ? AND source = ? AND (slot = 0 OR slot >= ?)"""
+    for row in ledger.rows(sql, *series, source, since):
+        if row["url"] not in listed:
+            ledger.run(f"UPDATE inputs SET state = 'gone' WHERE {_WHERE_URL}", *series, row["url"])
 
 
 def retry_refused(ledger: Ledger, series: Series, since: datetime) -> None:

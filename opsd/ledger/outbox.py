@@ -62,6 +62,12 @@ def first(ledger: Ledger, lane: Lane, count: int = -1) -> list[OutboxEntry]:
     return list(map(_entry, ledger.rows(sql, lane, count)))
 
 
+def oldest(ledger: Ledger) -> OutboxEntry | None:
+    """Of what is owed to the store."""
+    sql = "SELECT * FROM outbox WHERE lane = ? ORDER BY id LIMIT 1"
+    return next(map(_entry, ledger.rows(sql, Lane.STORE)), None)
+
+
 def for_key(ledger: Ledger, key: str) -> list[OutboxEntry]:
     return list(map(_entry, ledger.rows("SELECT * FROM outbox WHERE key = ? ORDER BY id", key)))
 

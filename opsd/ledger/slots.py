@@ -15,6 +15,8 @@ from opsd.times import EARLIEST, LATEST
 
 # A `due` that no clock can be behind.
 AT_ONCE = datetime.fromtimestamp(0, UTC)
+# What `degraded` says of a product whose input was complete.
+WITHOUT_MODEL = "without a model"
 WHERE_SLOT = "pipeline = ? AND station = ? AND slot = ?"
 WHERE_RANGE = "pipeline = ? AND station = ? AND slot >= ? AND slot < ?"
 
@@ -55,6 +57,13 @@ class ProductRecord(Stored):
     drift: float | None = None
     # How it falls short of a product from complete input.
     degraded: str = ""
+    # Of a product of many hours: a hexadecimal number whose bit N says that hour N has an accepted value.
+    measured: str = ""
+
+    @property
+    def measured_hours(self) -> str | None:
+        """A "1" or "0" for each hour up to the last measured one; None if the product does not say."""
+        return f"{int(self.measured, 16):b}"[::-1] if self.measured else None
 
 
 @dataclass(frozen=True)

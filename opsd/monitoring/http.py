@@ -79,7 +79,7 @@ class _Server(ThreadingTCPServer):
                 return (
                     HTTPStatus.OK,
                     CONTENT_TYPE_PLAIN_0_0_4,
-                    metrics.render(instance, not self._engine.disk_error),
+                    metrics.render(instance, self._engine.disk_error),
                 )
             for name in PIPELINES:
                 if path == f"/pictures/{name}.png" and pictures.shown(instance, name):

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime
-from pathlib import Path
 
+from opsd.daemon.instance import Instance
+from opsd.ledger import scenes
+from opsd.monitoring.progress import reference_came
 from opsd.registry.registry import Registry
 from opsd.series import Series
+from opsd.times import EARLIEST, HOUR
 from opsd.training.status import Skill, TrainingStatus, read_statuses
 
 
@@ -36,9 +39,17 @@ class LearningStatus:
     # A model that has passed the gate and waits, and the path of its report.
     candidate: str | None = None
     report: str | None = None
+    # When the newest reference was first seen, and the first scene after it.
+    reference_came: datetime | None = None
+    awaits_reference: datetime | None = None
+
+    @property
+    def has_trouble(self) -> bool:
+        return bool(self.error) or self.state in ("failed", "refused")
 
 
-def read_learning(state_dir: Path) -> list[LearningStatus]:
+def read_learning(instance: Instance) -> list[LearningStatus]:
+    state_dir = instance.config.state_dir
     registry = Registry(state_dir / "models")
     written = read_statuses(state_dir)
     waiting = registry.candidates()
@@ -56,8 +67,23 @@ def read_learning(state_dir: Path) -> list[LearningStatus]:
             status = replace(status, state="waiting", summary=summary, candidate=candidate.id, report=report)
         elif status.state == "waiting":
             status = replace(status, state="serving", summary="the candidate no longer waits")
+        status = _with_references(instance, series, status)
         found.append(replace(status, summary="; ".join(filter(None, (status.error, status.summary)))))
     return found
+
+
+def _with_references(instance: Instance, series: Series, status: LearningStatus) -> LearningStatus:
+    settings = instance.config.series().get(series)
+    if not (settings and settings.references):
+        return status
+    newest = status.newest_reference
+    start = newest + HOUR if newest else EARLIEST
+    first = min(scenes.between(instance.ledger, series, start, count=1), default=None)
+    return replace(
+        status,
+        reference_came=newest and reference_came(instance, series, newest),
+        awaits_reference=first.slot if first else None,
+    )
 
 
 def _with_ratio(skill: Skill) -> SkillStatus:

@@ -15,6 +15,7 @@ from opsd.daemon.worker.messages import Result
 from opsd.errors import Refusal
 from opsd.ledger import counters, slots
 from opsd.ledger.slots import State
+from opsd.monitoring.health import assess
 from opsd.monitoring.learning import LearningStatus, SkillStatus
 from opsd.monitoring.status import PipelineStatus, read_status
 from opsd.pipelines import PIPELINES
@@ -25,11 +26,15 @@ _STAGES = ("read", "prepare", "infer", "write")
 _RECENT_HOURS = 6
 _PER_PIPELINE: dict[str, tuple[str, Callable[[PipelineStatus], Any]]] = {
     "newest_product_timestamp_seconds": (
-        "The hour of the newest product or, for stations, of the newest observation; 0 if there is none.",
+        "The hour of the newest product or, for stations, its newest accepted value; 0 if there is none.",
         lambda one: _newest_time(one) or 0,
     ),
     "backlog_slots": ("Slots that are due and have not run.", lambda one: one.backlog),
     "paused": ("1 while publishing is held.", lambda one: one.paused is not None),
+    "model_missing_next_month": (
+        "1 if scenes like the newest will lack a model that they need next month.",
+        lambda one: one.unserved_month is not None,
+    ),
     "coverage_ratio": (
         "The share of the newest product that has values.",
         lambda one: one.newest and one.newest.coverage,
@@ -53,7 +58,7 @@ _PER_LEARNER: dict[str, tuple[str, Callable[[LearningStatus], Any]]] = {
     "training_running": ("1 while the daemon trains.", lambda one: one.state == "training"),
     "training_trouble": (
         "1 if training failed or was refused by the gate, or references or products cannot be read.",
-        lambda one: bool(one.error) or one.state in ("failed", "refused"),
+        lambda one: one.has_trouble,
     ),
     "reference_newest_timestamp_seconds": (
         "The newest slot that has a reference.",
@@ -75,27 +80,35 @@ _PER_VARIABLE: dict[str, tuple[str, Callable[[SkillStatus], Any]]] = {
 }
 
 
-def render(instance: Instance, state_writable: bool) -> bytes:
+def render(instance: Instance, disk_error: str | None = None) -> bytes:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_Collector(instance, state_writable))
+    registry.register(_Collector(instance, disk_error))
     return generate_latest(registry)
 
 
 class _Collector(Collector):
-    def __init__(self, instance: Instance, state_writable: bool) -> None:
+    def __init__(self, instance: Instance, disk_error: str | None) -> None:
         self._instance = instance
-        self._state_writable = state_writable
-        self._status = read_status(instance)
+        self._status = read_status(instance, disk_error)
         self._pipelines = self._status.pipelines
 
     def collect(self) -> Iterator[Metric]:
+        yield self._problems()
         yield from self._daemon()
         yield from self._products()
         yield from self._deadlines()
         yield from self._inputs()
         yield from self._totals()
         yield from self._learning()
+
+    def _problems(self) -> Metric:
+        """Its labels differ from one alert to another, and become the alert's own."""
+        family = GaugeMetricFamily("opsd_problem", "1 for each problem that the rules of health find.")
+        for problem in assess(self._status).problems:
+            labels = {"alertname": problem.alert, "severity": str(problem.severity)} | problem.labels
+            family.add_sample(family.name, labels, 1)
+        return family
 
     def _daemon(self) -> Iterator[Metric]:
         status = self._status
@@ -106,12 +119,9 @@ class _Collector(Collector):
                 "When the sources were last polled.",
                 status.daemon.last_poll or 0,
             ),
-            "poll_interval_seconds": (
-                "The configured time between polls.",
-                self._instance.config.poll_seconds,
-            ),
+            "poll_interval_seconds": ("The configured time between polls.", status.daemon.poll_seconds),
             "free_disk_bytes": ("Free space for the state folder.", status.daemon.free_bytes),
-            "state_writable": ("0 while the state folder cannot be written.", self._state_writable),
+            "state_writable": ("0 while the state folder cannot be written.", not status.daemon.disk_error),
             "configuration_refused": ("1 if the last reload was refused.", bool(status.daemon.reload_error)),
             "store_up": ("0 while writing to the store fails.", not status.store.error),
             "unsent_objects": ("Objects that wait for the store.", status.store.unsent),
@@ -127,9 +137,7 @@ class _Collector(Collector):
             yield _gauge(metric, meaning, ["pipeline"], ((name, read(one)) for name, one in pipelines))
         by_state = ((name, *count) for name, one in pipelines for count in one.slots.items())
         yield _gauge("slots", "Slots by state, over all history.", ["pipeline", "state"], by_state)
-        lacking = (
-            (name, str(PIPELINES[name].needs_model).lower(), one.lacks_model) for name, one in pipelines
-        )
+        lacking = ((name, str(one.needs_model).lower(), one.lacks_model) for name, one in pipelines)
         meaning = "1 if the newest scene had no valid model. Where one is required, nothing is published."
         yield _gauge("model_missing", meaning, ["pipeline", "required"], lacking)
         models = ((name, m.id, str(m.overridden).lower(), 1) for name, one in pipelines for m in one.models)
@@ -139,11 +147,11 @@ class _Collector(Collector):
         """Of the series whose slots have a deadline."""
         now = self._status.time
         seasons, deadlines, recent = [], [], []
-        for series, settings in self._instance.config.series().items():
-            if deadline := settings.deadline(now):
-                seasons.append((series.pipeline, settings.in_season(now)))
-                deadlines.append((series.pipeline, (deadline - now).total_seconds()))
-                recent += self._recent(series)
+        for name, pipeline in self._pipelines.items():
+            if pipeline.schedule:
+                seasons.append((name, pipeline.in_season(now)))
+                deadlines.append((name, pipeline.schedule.deadline_seconds))
+                recent += self._recent(Series(name))
         yield _gauge("in_season", "0 outside the configured months.", ["pipeline"], seasons)
         yield _gauge("deadline_seconds", "How long after its hour a product is due.", ["pipeline"], deadlines)
         yield _gauge("recent_slots", "Slots of the last six hours by state.", ["pipeline", "state"], recent)
@@ -162,7 +170,7 @@ class _Collector(Collector):
         yield _gauge("source_last_input_timestamp_seconds", meaning, ["pipeline", "source", "url"], arrivals)
         stations = (station for one in self._pipelines.values() for station in one.stations.items())
         observed = ((name, station.last_observation or 0) for name, station in stations)
-        meaning = "The time of a station's last observation; 0 if there is none."
+        meaning = "The time of a station's newest accepted value; 0 if there is none."
         yield _gauge("station_last_observation_timestamp_seconds", meaning, ["station"], observed)
 
     def _learning(self) -> Iterator[Metric]:
@@ -236,5 +244,5 @@ def _gauge(name: str, meaning: str, labels: list[str], rows: Iterable[tuple[Any,
 def _newest_time(pipeline: PipelineStatus) -> datetime | None:
     if not pipeline.stations:
         return pipeline.newest.slot if pipeline.newest else None
-    published = (station.last_observation for station in pipeline.stations.values() if station.newest)
+    published = (station.published_until for station in pipeline.stations.values())
     return max(filter(None, published), default=None)

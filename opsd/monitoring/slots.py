@@ -1,17 +1,20 @@
 """What `slots`, `explain` and the status page say about single slots. It only reads."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import datetime
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import Self
 
 from opsd.daemon.instance import Instance
 from opsd.daemon.loop.planner import staleness
+from opsd.daemon.loop.polling import feeds_of
+from opsd.errors import StoreError
 from opsd.ledger import history, inputs, scenes, slots
-from opsd.ledger.slots import Slot, State
+from opsd.ledger.slots import WITHOUT_MODEL, Slot, State
 from opsd.pipelines import PIPELINES
 from opsd.processing.keys import product_key
-from opsd.series import UNDATED, Series
+from opsd.series import UNDATED, Series, SlotId
 from opsd.times import HOUR, floor_hour, format_time
 
 _FILES_SHOWN = 50
@@ -22,7 +25,7 @@ _REMEDIES = {
     "published": "Nothing.",
     "stale": "To make it with today's model and settings: `opsd reprocess {range}`.",
     "no_model": "`opsd train {pipeline} --from T --to T --activate`; the slot is then filled from its scene.",
-    "missing": "Put its files in a source. After `catch_up_hours`, also run `opsd reprocess {range}`.",
+    "missing": "Have sound files in a source. After `catch_up_hours`, also run `opsd reprocess {range}`.",
     "failed": "Mend the cause above, then `opsd reprocess {range}`.",
     "held": "`opsd resume {pipeline}`.",
     "withdrawn": "Mend the cause, then `opsd reprocess {range}`.",
@@ -55,6 +58,10 @@ class SlotStatus:
             return cls(*slot.id, slot.state, slot.reason, stale)
         shown = slot.product.model_dump(include=set(cls.__annotations__))
         return cls(*slot.id, slot.state, slot.reason, stale, product_key(*slot.id), slot.published, **shown)
+
+    @property
+    def lacks_input(self) -> bool:
+        return bool(self.degraded) and self.degraded != WITHOUT_MODEL
 
     @property
     def shade(self) -> str:
@@ -109,13 +116,31 @@ def explain(instance: Instance, series: Series, time: datetime) -> tuple[SlotSta
     future = SlotStatus.of(Slot(slot, State.WAITING, "it lies in the future"))
     status = next(calendar(instance, series, slot.slot, end), future)
     files = inputs.of_slot(instance.ledger, series.at(UNDATED) if pipeline.intake.grows else slot)
+    shown = [SlotFile(item.entry.url, item.seen, item.state, item.note) for item in files[-_FILES_SHOWN:]]
+    if not files and status.state == State.MISSING and (shown := _unread_files(instance, slot)):
+        status = replace(status, reason="its files lie in a source, but the hour is closed")
     subject = series.name.replace("/", " --station ")
     span = f"{subject} --from {format_time(slot.slot)} --to {format_time(end)}"
     remedy = _REMEDIES["stale" if status.stale and status.state == State.PUBLISHED else status.state]
     return status, Explanation(
         deadline=instance.config.settings(*series).deadline(slot.slot),
         has_scene=scenes.get(instance.ledger, slot) is not None,
-        inputs=[SlotFile(item.entry.url, item.seen, item.state, item.note) for item in files[-_FILES_SHOWN:]],
+        inputs=shown,
         runs=history.runs_of(instance.ledger, slot, _RUNS_SHOWN),
         remedy=remedy.format(pipeline=pipeline.name, range=span),
     )
+
+
+def _unread_files(instance: Instance, slot: SlotId) -> list[SlotFile]:
+    """Those that the folders hold for an hour that polls no longer ask for."""
+    if PIPELINES[slot.pipeline].intake.grows or slot.slot >= instance.open_since():
+        return []
+    entries = []
+    for feed in feeds_of(instance, slot.series):
+        # `status` reports a source that cannot be listed.
+        with suppress(StoreError):
+            entries += [] if feed.location.scheme else [entry for _, entry in feed.list([slot.slot])]
+    return [
+        SlotFile(entry.url, datetime.fromtimestamp(entry.modified, UTC), "unread", f"{entry.size} bytes")
+        for entry in entries[:_FILES_SHOWN]
+    ]

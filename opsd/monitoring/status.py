@@ -1,23 +1,32 @@
-"""What `status`, the metrics and the status page report. It only reads, and its records are the JSON's."""
+"""The measurements that `status`, the metrics and the page report, and health.py judges.
+
+It only reads, and its records are the JSON's.
+"""
 
 import shutil
 from dataclasses import dataclass
-from datetime import datetime
-from statistics import geometric_mean
+from datetime import datetime, timedelta
+from statistics import geometric_mean, median
 from typing import Any, Self
 
 from opsd import __version__
 from opsd.contract.pipeline import Pipeline
 from opsd.daemon.instance import Instance
-from opsd.ledger import facts, inputs, outbox, requests, slots
+from opsd.errors import Refusal
+from opsd.ledger import facts, history, inputs, outbox, requests, slots
 from opsd.ledger.facts import Pause
+from opsd.ledger.inputs import InputState
 from opsd.ledger.lock import daemon_is_running
 from opsd.ledger.outbox import Lane
 from opsd.ledger.requests import Request
-from opsd.ledger.slots import State
+from opsd.ledger.slots import Slot, State
+from opsd.monitoring import progress
 from opsd.monitoring.learning import LearningStatus, read_learning
 from opsd.monitoring.slots import SlotStatus
-from opsd.registry.bundle import Bundle
+from opsd.monitoring.stations import StationStatus, read_station
+from opsd.registry.bundle import Bundle, Traits, choose_model
+from opsd.settings.base import HourlySettings, PipelineSettings, TableSettings
+from opsd.times import HOUR, floor_hour, floor_month, next_month
 
 _PROBLEMS_SHOWN = 5
 
@@ -28,6 +37,11 @@ class DaemonStatus:
     last_poll: datetime | None
     reload_error: str | None
     free_bytes: int | None
+    poll_seconds: float
+    # Only the daemon itself knows this, since it cannot write it down.
+    disk_error: str | None
+    # When the last few workers died or hung.
+    workers_lost: list[datetime]
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,9 @@ class StoreStatus:
     url: str
     unsent: int
     error: str | None
+    # The oldest of the unsent objects, and since when it has been that.
+    oldest_key: str | None
+    oldest_since: datetime | None
 
 
 @dataclass(frozen=True)
@@ -58,12 +75,17 @@ class SourceStatus:
     url: str
     error: str | None
     last_input: datetime | None
+    standby: bool
 
 
 @dataclass(frozen=True)
-class StationStatus:
-    last_observation: datetime | None
-    newest: SlotStatus | None
+class Schedule:
+    # How long after its hour a product is due.
+    deadline_seconds: float
+    months: tuple[int, ...]
+
+    def in_season(self, time: datetime) -> bool:
+        return time.month in self.months
 
 
 @dataclass(frozen=True)
@@ -78,18 +100,35 @@ class FileStatus:
 @dataclass(frozen=True)
 class PipelineStatus:
     paused: Pause | None
+    # None where slots have no deadline.
+    schedule: Schedule | None
     newest: SlotStatus | None
+    # The median of the week up to the newest product.
+    usual_coverage: float | None
     # How many are in each state, over all history.
     slots: dict[str, int]
     backlog: int
+    # Since when it has not fallen.
+    backlog_since: datetime | None
+    # Within the last hour.
+    failed_runs: int
+    needs_model: bool
     models: list[ModelStatus]
+    # The start of next month, if scenes like the newest will then lack the model that they need.
+    unserved_month: datetime | None
     sources: list[SourceStatus]
     stations: dict[str, StationStatus]
     problems: list[SlotStatus]
     # The newest of the files that have a note, and how many there are in all.
     files: list[FileStatus]
     file_count: int
+    refused_count: int
+    # By reason, when the last few files were refused.
+    refusals: dict[str, list[datetime]]
     learning: list[LearningStatus]
+
+    def in_season(self, time: datetime) -> bool:
+        return self.schedule is None or self.schedule.in_season(time)
 
     @property
     def lacks_model(self) -> bool:
@@ -140,10 +179,11 @@ class Status:
     requests: list[RequestStatus]
 
 
-def read_status(instance: Instance) -> Status:
+def read_status(instance: Instance, disk_error: str | None = None) -> Status:
     ledger = instance.ledger
     config = instance.config
-    learning = read_learning(config.state_dir)
+    learning = read_learning(instance)
+    oldest = outbox.oldest(ledger)
     return Status(
         version=__version__,
         time=instance.clock.now(),
@@ -152,8 +192,17 @@ def read_status(instance: Instance) -> Status:
             last_poll=facts.POLLED.get(ledger),
             reload_error=facts.RELOAD_ERROR.get(ledger),
             free_bytes=shutil.disk_usage(config.state_dir).free if config.state_dir.exists() else None,
+            poll_seconds=config.poll_seconds,
+            disk_error=disk_error,
+            workers_lost=progress.mishaps(instance, "worker"),
         ),
-        store=StoreStatus(config.store_location.url, outbox.length(ledger), facts.STORE_ERROR.get(ledger)),
+        store=StoreStatus(
+            url=config.store_location.url,
+            unsent=outbox.length(ledger),
+            error=facts.STORE_ERROR.get(ledger),
+            oldest_key=oldest.key if oldest else None,
+            oldest_since=progress.unsent_since(instance, oldest) if oldest else None,
+        ),
         webhook=WebhookStatus(outbox.length(ledger, Lane.WEBHOOK), facts.WEBHOOK_ERROR.get(ledger)),
         pipelines={pipeline.name: _pipeline(instance, pipeline, learning) for pipeline in config.pipelines()},
         requests=list(map(RequestStatus.of, requests.running(ledger))),
@@ -163,10 +212,12 @@ def read_status(instance: Instance) -> Status:
 def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[LearningStatus]) -> PipelineStatus:
     ledger = instance.ledger
     name = pipeline.name
-    products = {}
-    for series in instance.config.series_of(name):
-        slot = slots.newest_product(ledger, series)
-        products[series] = SlotStatus.of(slot) if slot else None
+    now = instance.clock.now()
+    products = {series: slots.newest_product(ledger, series) for series in instance.config.series_of(name)}
+    newest = max(filter(None, products.values()), key=lambda one: (one.id.slot, one.published), default=None)
+    schedule = _schedule(instance.config.settings(*next(iter(products))), now)
+    backlog = slots.backlog(ledger, name, now)
+    refusals = {str(reason): progress.mishaps(instance, "refusal", name, reason) for reason in Refusal}
     problems = [
         *slots.newest_in(ledger, name, State.FAILED, _PROBLEMS_SHOWN),
         *slots.newest_in(ledger, name, State.NO_MODEL, 1),
@@ -174,10 +225,16 @@ def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[Learni
     files = inputs.noted(ledger, name, instance.open_since())
     return PipelineStatus(
         paused=facts.PAUSED.get(ledger, name),
-        newest=max(filter(None, products.values()), key=lambda one: (one.slot, one.published), default=None),
+        schedule=schedule,
+        newest=SlotStatus.of(newest) if newest else None,
+        usual_coverage=_usual_coverage(instance, newest) if newest and schedule else None,
         slots=slots.tallies(ledger, name),
-        backlog=slots.backlog(ledger, name, instance.clock.now()),
+        backlog=backlog,
+        backlog_since=progress.backlog_since(instance, name, backlog) if backlog else None,
+        failed_runs=history.failed_runs(ledger, name, now - HOUR, now),
+        needs_model=pipeline.needs_model,
         models=[_model(instance, bundle) for bundle in instance.registry.active(name)],
+        unserved_month=_unserved_month(instance, newest) if newest and pipeline.needs_model else None,
         sources=[
             SourceStatus(
                 series.station,
@@ -185,14 +242,15 @@ def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[Learni
                 location.label,
                 facts.SOURCE_ERROR.get(ledger, series.name, position),
                 facts.LAST_INPUT.get(ledger, series.name, position),
+                location.standby,
             )
             for series in products
             for position, location in enumerate(instance.config.settings(*series).feeds)
         ],
         stations={
-            series.station: StationStatus(facts.OBSERVED.get(ledger, series.name), newest)
-            for series, newest in products.items()
-            if pipeline.has_stations
+            series.station: read_station(instance, series, slot, settings.silent_hours)
+            for series, slot in products.items()
+            if isinstance(settings := instance.config.settings(*series), TableSettings)
         },
         problems=list(map(SlotStatus.of, problems)),
         files=[
@@ -200,8 +258,32 @@ def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[Learni
             for series, item in files[:_PROBLEMS_SHOWN]
         ],
         file_count=len(files),
+        refused_count=sum(item.state is InputState.REFUSED for _, item in files),
+        refusals={reason: times for reason, times in refusals.items() if times},
         learning=[row for row in learning if row.pipeline == name],
     )
+
+
+def _schedule(settings: PipelineSettings, now: datetime) -> Schedule | None:
+    if not isinstance(settings, HourlySettings):
+        return None
+    hour = floor_hour(now)
+    return Schedule((settings.deadline(hour) - hour).total_seconds(), settings.months)
+
+
+def _usual_coverage(instance: Instance, newest: Slot) -> float | None:
+    week = slots.between(instance.ledger, newest.id.series, newest.id.slot - timedelta(weeks=1)).values()
+    shares = [slot.product.coverage for slot in week if slot.product and slot.product.coverage is not None]
+    return median(shares) if shares else None
+
+
+def _unserved_month(instance: Instance, newest: Slot) -> datetime | None:
+    month = next_month(floor_month(instance.clock.now()))
+    series = newest.id.series
+    if newest.product is None or not instance.config.settings(*series).in_season(month):
+        return None
+    traits = Traits.model_validate_json(newest.product.traits).model_copy(update={"month": month.month})
+    return None if choose_model(instance.models(series), traits) else month
 
 
 def _model(instance: Instance, bundle: Bundle) -> ModelStatus:

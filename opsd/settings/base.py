@@ -33,6 +33,8 @@ class Location(Section):
     # For https://: the name that a download gets, and the values that `{each}` takes.
     name: str | None = None
     each: tuple[str, ...] = ("",)
+    # A source that is meant to offer nothing while another works.
+    standby: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -97,6 +99,13 @@ class PipelineSettings(Section):
     def deadline(self, slot: datetime) -> datetime | None:
         """When a slot stops waiting for its files; None if it never waits."""
         return None
+
+
+class TableSettings(PipelineSettings):
+    """Of a series whose files are tables of rows, which have no deadline."""
+
+    # It counts as silent after this long without an accepted value.
+    silent_hours: float = Field(default=3, gt=0, le=24 * 366)
 
 
 class HourlySettings(PipelineSettings):

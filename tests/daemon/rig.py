@@ -138,7 +138,7 @@ class Rig:
 
     def metric(self, name, **labels):
         with Instance.open(load_config(self.path)) as site:
-            return sample(metrics.render(site, True).decode(), name, **labels)
+            return sample(metrics.render(site).decode(), name, **labels)
 
     def _command(self, arguments):
         return [sys.executable, "-m", "opsd", *self.words(arguments)]

@@ -3,9 +3,7 @@
 import json
 import re
 import signal
-import subprocess
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
@@ -14,22 +12,17 @@ import yaml
 from opsd.config import load_config
 from opsd.daemon.instance import Instance
 from opsd.monitoring import metrics
+from opsd.monitoring.health import Rule
 from opsd.times import HOUR, floor_hour
 from tests.daemon.rig import NOON, PROFILES, TROPOPAUSE, TW3, sample
+from tests.monitoring.promtool import DEPLOY, ROOT, promtool
 from tests.servers import fetch, free_port, program, serving, wait_until
 
-ROOT = Path(__file__).parents[2]
-DEPLOY = ROOT / "deploy"
 RULES = [
     rule for group in yaml.safe_load((DEPLOY / "alerts.yml").read_text())["groups"] for rule in group["rules"]
 ]
 PANELS = json.loads((DEPLOY / "dashboard.json").read_text())["panels"]
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
-
-
-def promtool(*arguments, text=None):
-    done = subprocess.run([program("promtool"), *arguments], input=text, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def names_in(text):
@@ -41,10 +34,9 @@ def test_the_rules_pass_their_tests():
     promtool("test", "rules", DEPLOY / "alerts_test.yml")
 
 
-def test_each_alert_is_tested_both_ways():
-    cases = yaml.safe_load((DEPLOY / "alerts_test.yml").read_text())["tests"]
-    tried = {(c["alertname"], "exp_alerts" in c) for case in cases for c in case["alert_rule_test"]}
-    assert tried == {(rule["alert"], fires) for rule in RULES for fires in (True, False)}
+def test_each_rule_of_health_is_one_alert_that_adds_no_condition():
+    passed_on = {rule["alert"]: rule["expr"] for rule in RULES if rule["alert"] != "OpsdDown"}
+    assert passed_on == {rule.alert: f'opsd_problem{{alertname="{rule.alert}"}}' for rule in Rule}
 
 
 def test_each_alert_has_a_runbook_entry():
@@ -54,6 +46,9 @@ def test_each_alert_has_a_runbook_entry():
     assert set(entries) == {rule["alert"] for rule in RULES}
     for name, entry in entries.items():
         assert re.search(r"\*\*Symptom.*\*\*Cause.*\*\*Do.*`", entry, re.S), name
+        assert not re.search(r"silence (this|the) alert", entry, re.I), name
+    for rule in RULES:
+        assert rule["annotations"]["runbook_url"] == f"docs/runbook.md#{rule['alert'].lower()}"
 
 
 def test_prometheus_alerts_when_the_feed_stops(live, tmp_path):
@@ -89,18 +84,21 @@ def test_prometheus_alerts_when_the_feed_stops(live, tmp_path):
             wait_until(lambda: ask("opsd_newest_product_timestamp_seconds") == [last.timestamp()])
             assert not ask(next(rule["expr"] for rule in RULES if rule["alert"] == "OpsdProductStale"))
 
-            overdue = datetime.now(UTC) + timedelta(seconds=2)
-            configure(overdue - timedelta(minutes=15) - (last + HOUR))
+            configure(timedelta(minutes=40))
             daemon.send_signal(signal.SIGHUP)
             alert = wait_until(lambda: firing().get("OpsdProductStale"))
             assert alert["labels"]["pipeline"] == "tropopause"
-            assert datetime.fromisoformat(alert["activeAt"]) > overdue - timedelta(milliseconds=10)
+            assert alert["labels"]["severity"] == "critical"
+            assert "tropopause: late" in live.opsd("status", "--check", status=1).out
+            assert ">Late<" in fetch(daemon.url)[1]
 
+            # Both, since the clock may pass the second one's deadline at any moment.
             live.deliver(last + HOUR)
+            live.deliver(last + 2 * HOUR)
             wait_until(lambda: "OpsdProductStale" not in firing())
-            assert ask("opsd_products_total") == [2]
+            wait_until(lambda: ask("opsd_products_total") == [3])
             answers = [ask(query.replace("$instance", ".+")) for query in QUERIES]
-            assert 3600 < answers[0][0] < 3 * 3600, "the first panel is the newest product's age"
+            assert 0 < answers[0][0] < 2 * 3600, "the first panel is the newest product's age"
 
 
 @pytest.fixture
@@ -109,7 +107,7 @@ def exposition(rig):
     rig.configure(TROPOPAUSE + PROFILES + TW3)
     (rig.folder / "state").mkdir()
     with Instance.open(load_config(rig.path), writing=True) as site:
-        return metrics.render(site, True).decode()
+        return metrics.render(site).decode()
 
 
 def test_promtool_accepts_the_metrics(exposition):

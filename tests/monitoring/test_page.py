@@ -114,12 +114,12 @@ def test_a_station_has_hours_too_and_a_missing_model_is_plain(rig, visit):
         assert "opsd train tropopause" in page.inner_text("#tropopause .alarm")
         # The last row is of 07:00 UTC, and it is 12:17.
         assert shades(page, "stations")[-7:] == ["degraded"] + ["missing"] * 3 + ["waiting"] * 3
-        assert verdict(page, "stations") == "1 of 1 silent"
+        assert verdict(page, "stations") == "Station silent"
 
 
 def test_it_renders_before_the_first_poll_and_out_of_season(rig, visit):
     rig.configure(f"{TROPOPAUSE}months = [7]\n{TW3}")
     with visit() as page:
-        assert (Counter(shades(page)), verdict(page)) == ({"out_of_season": 48}, "Out of season")
+        assert (Counter(shades(page)), verdict(page)) == ({"out_of_season": 48}, "Not polling")
         assert "no product yet" in page.inner_text("#stations")
         assert fetch(f"{page.url}pictures/../ledger.sqlite")[0] == 404

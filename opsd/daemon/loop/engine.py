@@ -23,6 +23,7 @@ from opsd.daemon.worker.pool import Pool, Worker
 from opsd.ledger import facts, requests
 from opsd.ledger.requests import Request
 from opsd.monitoring.pictures import Pictures
+from opsd.monitoring.progress import note_progress
 from opsd.operations import spool
 from opsd.operations.requests import Expander
 from opsd.series import Series, SlotId
@@ -76,6 +77,7 @@ class Engine:
     def poll(self) -> None:
         if not self.draining:
             self._poller = self._poller or Poller(self.instance, self.inbox)
+            note_progress(self.instance)
             self._poller.poll()
             self.store.look_at_models()
 

@@ -12,6 +12,7 @@ from opsd.daemon.worker.messages import Job, Outcome, Result, Task
 from opsd.errors import Refusal
 from opsd.ledger import counters, inputs
 from opsd.ledger.inputs import Input, InputState
+from opsd.monitoring.progress import note_mishap
 from opsd.processing.files import FileResult
 from opsd.processing.fingerprints import scene_recipe
 
@@ -80,6 +81,7 @@ def _judged(instance: Instance, job: Job, item: Input, result: FileResult) -> In
     if result.refusal and (item.state, item.note) != (InputState.REFUSED, result.note):
         log.warning("input_refused", reason=str(result.refusal), **about)
         counters.count(instance.ledger, "inputs_refused", job.slot.pipeline, result.refusal)
+        note_mishap(instance, "refusal", job.slot.pipeline, result.refusal)
     if result.state is InputState.USED and result.note:
         log.warning("input_noted", **about)
     return replace(item, state=result.state, note=result.note, retry=None)

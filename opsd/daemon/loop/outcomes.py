@@ -15,6 +15,7 @@ from opsd.ledger import counters, facts, history, outbox, requests, scenes, slot
 from opsd.ledger.outbox import Kind, OutboxEntry
 from opsd.ledger.requests import Request
 from opsd.ledger.slots import ProductRecord, Slot
+from opsd.monitoring.progress import note_mishap
 from opsd.processing import keys
 from opsd.storage.atomic import write_atomically
 
@@ -67,6 +68,8 @@ def _write_down(instance: Instance, job: Job, outcome: Outcome, seconds: float) 
     )
     counters.count(ledger, "runs", job.slot.pipeline, outcome.result)
     counters.count(ledger, "worker_restarts", amount=outcome.worker_lost)
+    if outcome.worker_lost:
+        note_mishap(instance, "worker")
     for stage, spent in outcome.stage_seconds.items():
         counters.observe(ledger, "stage_duration", spent, job.slot.pipeline, stage)
     return result

@@ -170,7 +170,15 @@ class Poller:
             self._set_error(feed, describe(listing))
         else:
             record_listing(self._instance, feed, listing)
+            self._drop_refused(feed, listing)
             self._set_error(feed, feed.problem)
+
+    def _drop_refused(self, feed: Feed, listing: Listing) -> None:
+        """A web source's listing may be cut short, so it does not show what has gone."""
+        if not feed.location.is_web:
+            listed = {entry.url for _, entry in listing}
+            instance = self._instance
+            inputs.drop_refused(instance.ledger, feed.series, feed.position, instance.open_since(), listed)
 
     def _report_overdue(self) -> None:
         for feed, since in self._listing_since.items():

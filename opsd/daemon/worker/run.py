@@ -13,7 +13,7 @@ from opsd.digests import fingerprint
 from opsd.errors import OpsdError, StoreError, describe
 from opsd.formats.netcdf import to_bytes, values_digest
 from opsd.ledger.scenes import SceneRecord
-from opsd.ledger.slots import ProductRecord
+from opsd.ledger.slots import WITHOUT_MODEL, ProductRecord
 from opsd.processing import granules, make
 from opsd.processing.archive import Archive
 from opsd.processing.files import FileReader
@@ -112,13 +112,20 @@ def _make(job: Job, scenes: Scenes, reader: FileReader, outcome: Outcome) -> Res
         revision=job.revision,
         fingerprint=mark,
         model=model,
-        degraded=degraded or ("" if bundle else "without a model"),
+        degraded=degraded or ("" if bundle else WITHOUT_MODEL),
         coverage=product.attrs.get("coverage"),
         filled=product.attrs.get("filled_share"),
         drift=product.attrs.get("drift_share"),
+        measured=_measured(job, product),
     )
     outcome.product = described, data
     return Result.PRODUCT
+
+
+def _measured(job: Job, product: xr.Dataset) -> str:
+    if job.pipeline.measured_hours is None:
+        return ""
+    return f"{sum(1 << hour for hour in job.pipeline.measured_hours(product)):x}"
 
 
 def _encode_scene(job: Job, scene: xr.Dataset) -> tuple[SceneRecord, bytes]:

@@ -43,6 +43,12 @@ def _compose(slot: SlotId, scenes: Scenes, settings: StationSettings) -> "Datase
     return prepare.month_scene(slot.slot, scenes.by_label(slot.series, MONTHLY), settings)
 
 
+def _measured_hours(product: "Dataset") -> list[int]:
+    from opsd.pipelines.stations.product import measured_hours
+
+    return measured_hours(product)
+
+
 def _reader() -> TableReader[StationSettings]:
     from opsd.pipelines.stations import prepare
 
@@ -88,6 +94,7 @@ PIPELINE = Pipeline(
     needs_model=False,
     # The open month is revised every hour, and its observations are never replaced.
     keeps_revisions=False,
+    measured_hours=_measured_hours,
     serving=_serving,
     plotting=_plotting,
     training=_training,

@@ -74,6 +74,12 @@ def station_product(
     )
 
 
+def measured_hours(product: xr.Dataset) -> list[int]:
+    """The positions of the hours in which some variable is neither filled nor a gap."""
+    flags = [product.variables[f"{name}_flag"].values for name in VARIABLES if name in product]
+    return np.flatnonzero(np.any([own & _STATE == 0 for own in flags], axis=0)).tolist()
+
+
 def validate(product: xr.Dataset) -> None:
     if (np.diff(product.variables["time"].values) != np.timedelta64(1, "h")).any():
         raise BadProductError("the hours are not consecutive")

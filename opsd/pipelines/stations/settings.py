@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from opsd.formats.tables import Options, Stamps
 from opsd.pipelines.stations.units import QUANTITIES, UNITS, conversion
-from opsd.settings.base import PipelineSettings, Section
+from opsd.settings.base import Section, TableSettings
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: (v,) if isinstance(v, str) else v)]
@@ -94,7 +94,7 @@ class Adjustment(Period):
         return self
 
 
-class StationSettings(PipelineSettings):
+class StationSettings(TableSettings):
     # Filled in from the table's name. It becomes part of keys and paths.
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
     latitude: float = Field(ge=-90, le=90)
