@@ -153,6 +153,10 @@ def _print_problems(problems: list["Problem"]) -> None:
 def _print_pipeline(pipeline: "PipelineStatus") -> None:
     if newest := pipeline.newest:
         _line("newest", f"{newest.key}, revision {newest.revision}", newest.reason)
+        _line(
+            "unverified",
+            pipeline.unverified and "its model has not been scored against this site's references",
+        )
     else:
         _line("newest", "no product yet")
     _line("slots", *(f"{count} {state}" for state, count in pipeline.slots.items() if count))

@@ -16,6 +16,8 @@ from opsd.times import HOUR, floor_hour, format_time
 PRODUCT_GRACE = timedelta(minutes=15)
 POLL_GRACE = timedelta(minutes=5)
 SOURCE_SILENCE = timedelta(minutes=90)
+# Two runs of a model that runs every six hours.
+FORECAST_SILENCE = 13 * HOUR
 UNSENT_PATIENCE = timedelta(minutes=10)
 BACKLOG_PATIENCE = timedelta(minutes=30)
 # A mishap counts once it has happened this many times within its span.
@@ -238,9 +240,10 @@ def _inputs(pipeline: PipelineStatus, now: datetime) -> Iterator[Problem]:
     expects_files = pipeline.schedule and pipeline.in_season(now) and pipeline.in_season(now - SOURCE_SILENCE)
     for source in pipeline.sources:
         labels = {"station": source.station, "source": str(source.position), "url": source.url}
+        patience = FORECAST_SILENCE if source.is_forecast else SOURCE_SILENCE
         if source.error:
             yield Rule.SOURCE_DOWN.found(f"the source {source.url} fails: {source.error}", **labels)
-        elif expects_files and not source.standby and _is_older(source.last_input, SOURCE_SILENCE, now):
+        elif expects_files and not source.standby and _is_older(source.last_input, patience, now):
             message = f"the source {source.url} has offered no new file {_since(source.last_input)}"
             yield Rule.SOURCE_SILENT.found(message, **labels)
     for reason, times in pipeline.refusals.items():
@@ -271,7 +274,7 @@ def _lack_of_model(pipeline: PipelineStatus) -> Problem:
 
 
 def _learning(row: LearningStatus, now: datetime) -> Iterator[Problem]:
-    whose = f"{row.station}: " if row.station else ""
+    whose = row.station and f"{row.station}: "
     if row.has_trouble:
         yield Rule.TRAINING_TROUBLE.found(f"{whose}{row.summary}", station=row.station)
     if row.candidate:

@@ -139,7 +139,8 @@ def _unread_files(instance: Instance, slot: SlotId) -> list[SlotFile]:
     for feed in feeds_of(instance, slot.series):
         # `status` reports a source that cannot be listed.
         with suppress(StoreError):
-            entries += [] if feed.location.scheme else [entry for _, entry in feed.list([slot.slot])]
+            if not (feed.downloads or feed.location.scheme):
+                entries += [entry for _, entry in feed.list([slot.slot])]
     return [
         SlotFile(entry.url, datetime.fromtimestamp(entry.modified, UTC), "unread", f"{entry.size} bytes")
         for entry in entries[:_FILES_SHOWN]

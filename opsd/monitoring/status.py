@@ -24,9 +24,11 @@ from opsd.monitoring import progress
 from opsd.monitoring.learning import LearningStatus, read_learning
 from opsd.monitoring.slots import SlotStatus
 from opsd.monitoring.stations import StationStatus, read_station
-from opsd.registry.bundle import Bundle, Traits, choose_model
+from opsd.registry.bundle import Bundle
+from opsd.series import Series
 from opsd.settings.base import HourlySettings, PipelineSettings, TableSettings
-from opsd.times import HOUR, floor_hour, floor_month, next_month
+from opsd.times import HOUR, floor_hour
+from opsd.training.outlook import outlook
 
 _PROBLEMS_SHOWN = 5
 
@@ -76,6 +78,7 @@ class SourceStatus:
     error: str | None
     last_input: datetime | None
     standby: bool
+    is_forecast: bool
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,8 @@ class PipelineStatus:
     # None where slots have no deadline.
     schedule: Schedule | None
     newest: SlotStatus | None
+    # Whether that is from a model which has yet to meet this site's references.
+    unverified: bool
     # The median of the week up to the newest product.
     usual_coverage: float | None
     # How many are in each state, over all history.
@@ -227,6 +232,7 @@ def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[Learni
         paused=facts.PAUSED.get(ledger, name),
         schedule=schedule,
         newest=SlotStatus.of(newest) if newest else None,
+        unverified=newest is not None and _is_unverified(instance, newest),
         usual_coverage=_usual_coverage(instance, newest) if newest and schedule else None,
         slots=slots.tallies(ledger, name),
         backlog=backlog,
@@ -234,19 +240,8 @@ def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[Learni
         failed_runs=history.failed_runs(ledger, name, now - HOUR, now),
         needs_model=pipeline.needs_model,
         models=[_model(instance, bundle) for bundle in instance.registry.active(name)],
-        unserved_month=_unserved_month(instance, newest) if newest and pipeline.needs_model else None,
-        sources=[
-            SourceStatus(
-                series.station,
-                position,
-                location.label,
-                facts.SOURCE_ERROR.get(ledger, series.name, position),
-                facts.LAST_INPUT.get(ledger, series.name, position),
-                location.standby,
-            )
-            for series in products
-            for position, location in enumerate(instance.config.settings(*series).feeds)
-        ],
+        unserved_month=_unserved_month(instance, Series(name)) if schedule and pipeline.needs_model else None,
+        sources=[source for series in products for source in _sources(instance, series)],
         stations={
             series.station: read_station(instance, series, slot, settings.silent_hours)
             for series, slot in products.items()
@@ -277,13 +272,34 @@ def _usual_coverage(instance: Instance, newest: Slot) -> float | None:
     return median(shares) if shares else None
 
 
-def _unserved_month(instance: Instance, newest: Slot) -> datetime | None:
-    month = next_month(floor_month(instance.clock.now()))
-    series = newest.id.series
-    if newest.product is None or not instance.config.settings(*series).in_season(month):
-        return None
-    traits = Traits.model_validate_json(newest.product.traits).model_copy(update={"month": month.month})
-    return None if choose_model(instance.models(series), traits) else month
+def _unserved_month(instance: Instance, series: Series) -> datetime | None:
+    now = instance.clock.now()
+    for prospect in outlook(instance.ledger, series, instance.models(series), now):
+        is_wanted = prospect.month > now and instance.config.settings(*series).in_season(prospect.month)
+        if is_wanted and prospect.model is None:
+            return prospect.month
+    return None
+
+
+def _is_unverified(instance: Instance, newest: Slot) -> bool:
+    model = newest.product and newest.product.model
+    return any(bundle.id == model and bundle.manifest.stand_in for bundle in instance.registry.bundles())
+
+
+def _sources(instance: Instance, series: Series) -> list[SourceStatus]:
+    settings = instance.config.settings(*series)
+    return [
+        SourceStatus(
+            station=series.station,
+            position=position,
+            url=location.label,
+            error=facts.SOURCE_ERROR.get(instance.ledger, series.name, position),
+            last_input=facts.LAST_INPUT.get(instance.ledger, series.name, position),
+            standby=location.standby,
+            is_forecast=position >= len(settings.sources),
+        )
+        for position, location in enumerate(settings.feeds)
+    ]
 
 
 def _model(instance: Instance, bundle: Bundle) -> ModelStatus:

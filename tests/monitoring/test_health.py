@@ -33,6 +33,12 @@ WITH_REFERENCES = f'{TROPOPAUSE}references = ["references"]\n'
 FAILURES = {}
 
 
+@pytest.fixture(autouse=True)
+def no_learner(monkeypatch):
+    """It costs a process for each run. Its findings are written for it."""
+    monkeypatch.setattr("opsd.daemon.service._may_train", lambda instance: False)
+
+
 def told(rig, pipeline="tropopause"):
     """The alerts and the pipeline's verdict, once all four ways of telling them have been compared."""
     health = rig.json("status")["health"]
@@ -157,6 +163,32 @@ def the_only_model_is_rolled_back(rig, monkeypatch):
     later(rig, 2 * HOUR)
 
 
+def train_on_another_surface(rig):
+    """For December, from which it reaches January and no further."""
+    registry = Registry(rig.folder / "state/models")
+    model = add_candidate(registry, surface="TROPPV", months=(12,), simulated=True)
+    registry.activate(model.id, "a test", override=True)
+
+
+@failure("No model next month", "ModelMissingNextMonth")
+def the_sites_own_surface_ends_with_the_month(rig, monkeypatch):
+    train_on_another_surface(rig)
+    assert "no active model serves February" in rig.opsd("status").out
+    assert rig.metric("opsd_model_missing_next_month") == 1
+
+
+@failure("On time")
+def the_season_ends_with_it(rig, monkeypatch):
+    train_on_another_surface(rig)
+    rig.configure(f"{TROPOPAUSE}months = [12, 1]")
+
+
+@failure("On time")
+def the_operator_then_chooses_the_bundled_model(rig, monkeypatch):
+    train_on_another_surface(rig)
+    rig.opsd("models", "activate", rig.latest()["model"], "--override")
+
+
 @failure("On time", "WebhookFailing")
 def the_webhook_is_down(rig, monkeypatch):
     rig.configure(webhook=f"http://127.0.0.1:{free_port()}/").deliver(NOON - HOUR)
@@ -243,12 +275,11 @@ def a_candidate_waits(rig, monkeypatch):
 
 
 def references_pause(rig, lag, pause):
-    """The learner's findings are written for it, so that no test has to start one."""
+    rig.configure(WITH_REFERENCES)
     learnt(rig, newest_reference=NOON - lag)
     rig.run()
     rig.deliver(NOON + pause)
     later(rig, pause)
-    rig.configure(WITH_REFERENCES)
 
 
 @failure("References stopped", "ReferencesStopped")
@@ -284,6 +315,17 @@ def test_a_new_seasons_first_product_gets_its_time(rig):
     assert told(rig) == (set(), "Out of season")
     later(rig, 2 * MINUTE)
     assert told(rig) == ({"OpsdProductStale"}, "Late")
+
+
+def test_a_new_site_with_the_bundled_model_is_green_and_unverified(rig):
+    rig.deliver()
+    rig.run()
+    assert told(rig) == (set(), "On time")
+    assert "\n  unverified " in rig.opsd("status").out
+    with Instance.open(load_config(rig.path)) as site:
+        html = page.render(site)
+    assert 'class="verdict good">On time<' in html
+    assert ">unverified<" in html
 
 
 def test_what_every_new_site_lacks_is_information_only(rig):
@@ -335,11 +377,15 @@ def test_a_station_that_reports_daily_is_given_its_time(rig):
     assert station_told(rig) == (set(), "On time")
 
 
-def test_one_row_after_44_empty_hours_is_shown_as_that(rig):
-    log(rig, (96, 45), (0, 0))
+def test_rows_after_44_empty_hours_are_shown_as_that(rig):
+    log(rig, (96, 46), (1, 1))
+    rig.run()
+    # A row that is a day from any other may be mis-stamped, and is not used until it has company.
+    assert station_told(rig) == ({"OpsdStationSilent"}, "Station silent")
+    log(rig, (96, 46), (1, 0))
     rig.run()
     assert station_told(rig) == ({"OpsdStationGaps"}, "Gaps")
-    assert strip(rig) == ["degraded"] * 2 + ["missing"] * 44 + ["degraded", "waiting"]
+    assert strip(rig) == ["degraded"] + ["missing"] * 44 + ["degraded", "degraded", "waiting"]
 
 
 def test_a_withdrawn_open_month_is_late_and_its_station_is_not_silent(rig):
@@ -402,6 +448,7 @@ def test_explain_names_a_truncated_granule_of_a_closed_hour(rig):
         (str(path), "unread")
     ]
     rig.reprocess(start=closed, end=NOON, status=None)
+    rig.run()
     assert [(file["file"], file["state"]) for file in rig.explain(closed)["inputs"]] == [
         (str(path), "refused")
     ]

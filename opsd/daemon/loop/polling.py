@@ -174,8 +174,8 @@ class Poller:
             self._set_error(feed, feed.problem)
 
     def _drop_refused(self, feed: Feed, listing: Listing) -> None:
-        """A web source's listing may be cut short, so it does not show what has gone."""
-        if not feed.location.is_web:
+        """A listing of downloads may be cut short, so it does not show what has gone."""
+        if not (feed.downloads or feed.location.is_web):
             listed = {entry.url for _, entry in listing}
             instance = self._instance
             inputs.drop_refused(instance.ledger, feed.series, feed.position, instance.open_since(), listed)
