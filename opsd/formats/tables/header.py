@@ -42,7 +42,7 @@ _ROLES = {
 }
 # Cells that prove their column to be the whole stamp, or the time of day, whatever its name.
 _WHOLE_STAMP = re.compile(
-    r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}[ T_]+\d\d?:\d\d.{0,18}|(19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d"
+    r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}[ T_]+\d\d?:\d\d.{0,18}|(19|20)\d\d[01]\d[0-3]\d[0-2]\d([0-5]\d)?"
 )
 _NUMBER = re.compile(r"-?\d*[.,]?\d+")
 _TIME_OF_DAY = re.compile(r"(?i)\d\d?:\d\d(:\d\d)? ?([ap]m?)?")
@@ -142,6 +142,7 @@ def find_header(head: bytes, time_column: str | None) -> Header | None:
             for top, name in zip(_tops(above, texts[number], delimiter), names, strict=False)
         ]
     below = (split(text, delimiter) for text in texts[number + 1 : first_row])
+    below = (cells for cells in below if cells != names)
     notes = [cells for cells in below if len(cells) > 1 and re.search(r"[^\W\d]|%", "".join(cells))]
     layout, values = _layout(split(above, delimiter), [names, *notes], roles)
     marker = re.split(r"[\s,\"\ufffd]", names[min(roles.values())])[0].encode()

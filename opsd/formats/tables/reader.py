@@ -13,7 +13,7 @@ from deflate import crc32
 from numpy.typing import NDArray
 
 from opsd.errors import BadInputError, Refusal
-from opsd.formats.tables import Options
+from opsd.formats.tables import Options, UndecidedError
 from opsd.formats.tables.cells import Cells, read_cells
 from opsd.formats.tables.containers import MAX_BYTES, as_utf8, check_limit, members, refusing_damage
 from opsd.formats.tables.header import HEAD_BYTES, HEAD_LINES, Header, Layout, find_header
@@ -67,6 +67,8 @@ def read_tables(path: Path, cursor: Mapping[str, Any] | None, options: Options) 
                 continue
             try:
                 reading = _read_text(stream, member, {}, options)
+            except UndecidedError as error:
+                raise UndecidedError(f"{member}: {error}", error.setting, error.choices) from None
             except BadInputError as error:
                 # Archives and workbooks hold notes and daily tables beside the rows.
                 refusal = BadInputError(error.reason, f"{member}: {error}")
@@ -100,7 +102,7 @@ def _read_text(stream: IO[bytes], member: str, cursor: Mapping[str, Any], option
     sections, last, last_text = _sections(text, first, time_column)
     last_text = known if known and last is first else last_text
     rows = _RowReader(
-        StampReader(cursor["date_order"], options.ignore_file_offset, *cursor.get("numbers", ())),
+        StampReader(cursor["date_order"], options.ignore_file_offset, set(cursor.get("numbers", ()))),
         Selector(options.where, dict(cursor.get("stations", {}))),
         ZoneInfo(options.timezone) if options.timezone else None,
         cursor.get("last_stamp", 0),
@@ -122,7 +124,7 @@ def _read_text(stream: IO[bytes], member: str, cursor: Mapping[str, Any], option
             "checksum": checksum,
             "header": last_text.decode("utf-8", "replace"),
             "date_order": rows.stamps.date_order,
-            "numbers": [rows.stamps.is_unix, rows.stamps.is_hhmm],
+            "numbers": sorted(rows.stamps.numbers),
             "stations": rows.selector.named,
             "last_stamp": rows.last_stamp,
             "shortest": shortest,

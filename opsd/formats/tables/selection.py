@@ -12,7 +12,7 @@ from opsd.formats.tables import UndecidedError
 from opsd.formats.tables.header import Header
 
 _STATION_NAME = re.compile(
-    r"(?i)(station|stn|site)([\W_]*(id|no|name|code|number)([\W_]*[cd])?)?|지점|区?站号"
+    r"(?i)(stations?|stn|site)([\W_]*(id|no|name|code|number)([\W_]*[cd])?)?|지점|区?站号"
 )
 # Another column of text tells stations apart only if this share of rows repeat a stamp without it.
 _REPEATING = 0.1

@@ -4,7 +4,7 @@ import calendar
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta, tzinfo
 from typing import Any
 
@@ -41,8 +41,8 @@ class StampReader:
 
     date_order: str | None
     ignore_offsets: bool = False
-    is_unix: bool = False
-    is_hhmm: bool = False
+    # Of "unix", "hhmm", "hours" and "days". A row that comes alone may not show it.
+    numbers: set[str] = field(default_factory=set)
     # The offset of the station's clock is not known here, so stamps that carry one are turned into UTC.
     in_utc: bool = False
 
@@ -96,11 +96,12 @@ class StampReader:
                 (doy >= 1) & (doy < 367), np.floor(doy) - 1, np.nan
             )
         if "time" in cells:
-            return days * DAY + self._clock(cells["time"], np.nan)
+            return days * DAY + self._time_of_day(cells["time"])
         minutes: Any = _each(cells["minute"], _number) if "minute" in cells else 0
         hours = _each(cells["hour"], lambda text: self._time(text) / 3600 if ":" in text else _number(text))
-        self.is_hhmm |= "minute" not in cells and bool((hours >= 100).sum() > (hours < 100).sum())
-        if self.is_hhmm:
+        if "minute" not in cells and (hours >= 100).sum() > (hours < 100).sum():
+            self.numbers.add("hhmm")
+        if "hhmm" in self.numbers:
             hours, minutes = np.divmod(hours, 100)
         return days * DAY + _day_seconds(hours, minutes, 0)
 
@@ -114,12 +115,27 @@ class StampReader:
         compact = _civil_days(year, month, day) * DAY + _day_seconds(hour, minute, second)
         # From 2030 on, a few Unix times in a hundred also spell a YYYYMMDDhh, so the others decide.
         is_unix = (numbers > 6e8) & (numbers < _LATEST)
-        self.is_unix |= bool((is_unix & np.isnan(compact)).sum() > np.isfinite(compact).sum())
-        is_unix &= self.is_unix
+        if (is_unix & np.isnan(compact)).sum() > np.isfinite(compact).sum():
+            self.numbers.add("unix")
+        is_unix &= "unix" in self.numbers
         self.in_utc |= bool(is_unix.any())
         # Spreadsheets keep too few digits for seconds.
         serial = np.rint((numbers - _EXCEL_1970) * 1440) * 60
         return np.select([(numbers > 2e4) & (numbers < 1e5), is_unix], [serial, numbers], compact)
+
+    def _time_of_day(self, texts: pa.Array) -> Floats:
+        """A number may be hhmm, hh.mm, decimal hours or a share of the day. Only the whole column tells."""
+        numbers = _each(texts, _number)
+        hundredths = np.unique(np.round(numbers[np.isfinite(numbers)] % 1 * 100, 6))
+        if hundredths.any() and not self.numbers & {"hours", "days"}:
+            if np.nanmax(numbers) <= 1 and (len(hundredths) > 2 or (hundredths % 1).any()):
+                self.numbers.add("days")
+            elif np.nanmax(numbers) > 1 and (hundredths.max() >= 60 or set(hundredths) <= {0, 50}):
+                self.numbers.add("hours")
+        if not self.numbers & {"hours", "days"}:
+            return self._clock(texts, np.nan)
+        seconds = np.rint(numbers * (1440 if "days" in self.numbers else 60)) * 60
+        return np.where(seconds <= DAY, seconds, np.nan)
 
     def _clock(self, texts: pa.Array, empty: float) -> Floats:
         return _each(texts, lambda text: self._time(text) if text else empty)

@@ -62,6 +62,7 @@ UNITS = {
     "flux": {
         "W/m2": Unit(1, 0, "w1m2 wm wmeter2 wattm2 wattsm2 wattsmeter2"),
         "kW/m2": Unit(1000),
+        "reversed W/m2": Unit(-1),
         # Energy over the row's interval.
         "MJ/m2": Unit(1e6, step_power=-1),
         "kJ/m2": Unit(1e3, step_power=-1),

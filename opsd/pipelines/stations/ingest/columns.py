@@ -147,8 +147,10 @@ def recognised(layout: Layout, index: int) -> Choice | None:
     stem, tags, is_loose = parts
     meaning, rank = names[stem]
     variable = meaning.variable
-    filled = bool(_FILLED & set(tags)) and (rank == 0 or stem in ("pa", "netrad", "swin", "rg", "g"))
-    measured = _measured_flag(layout, label) if filled else None
+    measured = _measured_flag(layout, label) if _FILLED & set(tags) else None
+    # With no flag beside it, F is Fahrenheit, except after the flux networks' names.
+    is_networks = rank == 0 or stem in ("pa", "netrad", "swin", "rg", "g")
+    filled = bool(_FILLED & set(tags)) and (is_networks or measured is not None)
     rest = [tag for tag in tags if tag not in _PLAIN and not (filled and tag in _FILLED)]
     read = _read_tags(variable, rest, has_site_tags=bool(layout.columns[index].statistic))
     if (

@@ -74,7 +74,6 @@ class _Column:
         self.present = values[np.isfinite(values)]
         stamps = rows.stamps[np.isfinite(values)]
         self.spans_a_day = len(stamps) >= _ROWS_OF_A_DAY and np.ptp(stamps) >= _ALMOST_A_DAY
-        self.is_vouched_for = choice.basis in ("settings", "layout")
 
     def usual_unit(self) -> Verdict:
         unit = next(iter(UNITS[QUANTITIES[self.variable]]))
@@ -197,7 +196,12 @@ class _Column:
 
     def is_flux(self, verdict: Verdict) -> Verdict | None:
         """RN may be rain, H a humidity or a height, and G a gust. Fluxes vary, and change their sign."""
-        if self.is_vouched_for or self.choice.unit or not self.spans_a_day:
+        if self.choice.basis == "layout" or self.choice.configured_unit or not self.spans_a_day:
+            return None
+        if self._falls_as_the_sun_rises():
+            doubt = "falls as the radiation rises, so its sign is the other way round"
+            return verdict._replace(doubt=doubt, remedy={"units": "reversed W/m2"})
+        if self.choice.basis == "settings" or self.choice.unit or self.variable == "LE":
             return None
         rests = np.unique(self.present, return_counts=True)[1].max() > 0.5 * len(self.present)
         is_small_and_positive = self.present.min() >= 0 and (
@@ -208,6 +212,17 @@ class _Column:
                 doubt="has no daily course between gain and loss", remedy={"units": "W/m2"}
             )
         return None
+
+    def _falls_as_the_sun_rises(self) -> bool:
+        chosen = choose_columns(self.rows.layout, self.settings)
+        if not (driver := chosen.get("SW") or chosen.get("Rn")):
+            return False
+        radiation = written_values(self.rows, driver, self.settings)
+        both = np.isfinite(radiation) & np.isfinite(self.values)
+        varies = (
+            both.sum() >= _ROWS_OF_A_DAY and np.ptp(radiation[both]) > 200 and np.ptp(self.values[both]) > 100
+        )
+        return bool(varies and np.corrcoef(radiation[both], self.values[both])[0, 1] < -0.7)
 
     def is_increments(self, verdict: Verdict) -> Verdict | None:
         """Every shower ends, but a running total hardly ever falls."""
@@ -239,5 +254,5 @@ _UNIT_TESTS: dict[str, Callable[[_Column], Verdict]] = {
 _NAME_TESTS: dict[str, Callable[[_Column, Verdict], Verdict | None]] = {
     "P": _Column.fits_elevation,
     "Prec": _Column.is_increments,
-    **dict.fromkeys(("Rn", "H", "G0"), _Column.is_flux),
+    **dict.fromkeys(("Rn", "H", "LE", "G0"), _Column.is_flux),
 }

@@ -14,7 +14,7 @@ from opsd.settings.base import Section
 # METER writes a unit, then a name in capitals: "°C Air Temperature".
 _UNIT_FIRST = re.compile(r"(°[CF]?|degree\w*|%|RH|\S+/\S+|kPa|mm|mV|in|mph) ([A-Z].+)")
 _UNIT_LAST = re.compile(r"(.+?)\s*(?:[(\[](?!\d+[)\]])([^()\[\]]*)[)\]]|,\s*(.*)|\s([°*%].*))")
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
 class Meaning(Section):

@@ -20,6 +20,7 @@ from opsd.pipelines.stations.variables import VARIABLES
 # decide. By the sign of the difference: the ground reflects less than it gets, and emits more than the sky.
 _INCOMING = {"SW": 1, "LW_IN": -1}
 _OUTGOING = {"SW_OUT": "SW", "LW_OUT": "LW_IN"}
+_WAY = re.compile(r"(?i)up|d[ow]*n|out|low|refl|^[dui]")
 
 
 class Proposal(NamedTuple):
@@ -38,7 +39,7 @@ def propose(
         taken = {proposal.choice.index for proposal in result.values()}
         tried = (_tried(rows, index, variable, settings) for index in unused if index not in taken)
         found = [proposal for proposal in tried if proposal]
-        found.sort(key=lambda own: (not own.choice.unit, own.choice.statistic == "sample"))
+        found.sort(key=lambda own: _rank(own.choice))
         if variable in _INCOMING:
             found.sort(key=lambda own: -_INCOMING[variable] * own.level)
         elif mate := _OUTGOING.get(variable):
@@ -54,12 +55,18 @@ def is_hinted(name: str, variable: str) -> bool:
     return bool(re.search(like, name)) and not re.search(unlike, name)
 
 
+def _rank(choice: Choice) -> tuple[bool, ...]:
+    names_the_air = choice.meaning.variable == "Ta" and re.search(r"(?i)air|^t_?a", choice.name)
+    return not names_the_air, not choice.unit, choice.statistic == "sample"
+
+
 def _mates(found: list[Proposal], rows: Rows, incoming: Choice, settings: StationSettings) -> list[Proposal]:
-    """Those that differ from the incoming radiation as they should, the most similar name first."""
+    """Those that differ from the incoming radiation as they should, first the most similar name of another way."""
     level = _level(read_samples(rows, incoming, settings).values, incoming.meaning.variable)
     sign = _INCOMING[incoming.meaning.variable]
     found = [own for own in found if sign * (level - own.level) > 0.03 * level]
-    return sorted(found, key=lambda own: -SequenceMatcher(None, own.choice.name, incoming.name).ratio())
+    found.sort(key=lambda own: -SequenceMatcher(None, own.choice.name, incoming.name).ratio())
+    return sorted(found, key=lambda own: _WAY.findall(own.choice.name) == _WAY.findall(incoming.name))
 
 
 def _tried(rows: Rows, index: int, variable: str, settings: StationSettings) -> Proposal | None:
@@ -77,7 +84,8 @@ def _tried(rows: Rows, index: int, variable: str, settings: StationSettings) -> 
     present = samples.values[np.isfinite(samples.values)]
     low, high = VARIABLES[variable].accepted
     sound = present[(present >= low) & (present <= high)]
-    if samples.verdict.doubt or len(sound) <= 0.8 * len(present):
+    is_constant = len(sound) > 2 and np.ptp(sound) == 0 and variable not in ("Prec", "snow_depth")
+    if samples.verdict.doubt or is_constant or len(sound) <= 0.8 * len(present):
         return None
     # A unit that is only assumed is written out, for the operator to confirm with the rest.
     assumed = {"units": samples.verdict.unit} if samples.verdict.assumption and variable != "P" else {}
