@@ -17,7 +17,8 @@ from opsd.errors import BadInputError, Refusal
 MAX_BYTES = 2**30
 MAX_MEMBERS = 10_000
 MAX_SHEET_CELLS = 20_000_000
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "gb18030", "cp949", "cp1252")
+# EUC-KR holds all of CP949 that is in ordinary use. The rest would take Windows-1252's "°F" for a syllable.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "gb18030", "euc-kr", "cp1252")
 _SAMPLE_BYTES = 2**16
 _GZIP, _ZIP, _XLS = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 

@@ -122,7 +122,8 @@ def find_header(head: bytes, time_column: str | None) -> Header | None:
     starts = [line.start() for line in lines]
     if preamble := read_preamble(texts):
         rows = (i for i in range(preamble.length, len(texts)) if not texts[i].lstrip('"').startswith("#"))
-        return _declared_header(preamble, next((starts[i] for i in rows), None), time_column)
+        row, end = next(((texts[i], starts[i]) for i in rows), ("", None))
+        return _declared_header(preamble, row, end, time_column)
     best, first_row = _by_name(texts, time_column)
     if first_row is None:
         best, first_row = _by_value(texts) or (best, None)
@@ -135,12 +136,9 @@ def find_header(head: bytes, time_column: str | None) -> Header | None:
         if _TIME_OF_DAY.fullmatch(beside[-1]):
             roles["time"] = len(beside) - 1
     above = texts[number - 1] if number else ""
-    if names[:3] == ["Date", "Time", "Out"] and "Temp" in above:
+    if names[:3] == ["Date", "Time", "Out"] and (tops := _tops(above, texts[number], delimiter))[2] == "Temp":
         # Davis writes the first word of each name on the line before.
-        names = [
-            f"{top} {name}".strip()
-            for top, name in zip(_tops(above, texts[number], delimiter), names, strict=False)
-        ]
+        names = [f"{top} {name}".strip() for top, name in zip(tops, names, strict=False)]
     below = (split(text, delimiter) for text in texts[number + 1 : first_row])
     below = (cells for cells in below if cells != names)
     notes = [cells for cells in below if len(cells) > 1 and re.search(r"[^\W\d]|%", "".join(cells))]
@@ -197,7 +195,7 @@ def _tops(above: str, line: str, delimiter: str) -> list[str]:
     ]
 
 
-def _declared_header(preamble: Preamble, end: int | None, time_column: str | None) -> Header | None:
+def _declared_header(preamble: Preamble, row: str, end: int | None, time_column: str | None) -> Header | None:
     names = preamble.cells("fields")
     if not (roles := _time_roles(names, time_column)):
         return None
@@ -210,7 +208,7 @@ def _declared_header(preamble: Preamble, end: int | None, time_column: str | Non
     zone = (
         preamble.entries.get("tz") or preamble.entries.get("timezone") or ("0" * (preamble.format == "SMET"))
     )
-    is_hours = re.fullmatch(r"[+-]?\d\d?(\.\d*)?", zone)
+    is_hours = re.fullmatch(r"[+-]?\d\d?(\.\d*)?", zone := zone.replace(",", "."))
     offset = round(float(zone) * 3600) if is_hours else stated_offset(re.sub(r"^(?=[+-])", "UTC", zone))
     stamps = "start" if preamble.entries.get("timestamp_meaning") == "beginning" else "end"
     layout = Layout(layout.columns, preamble.format, stamps, offset)
@@ -218,7 +216,8 @@ def _declared_header(preamble: Preamble, end: int | None, time_column: str | Non
         preamble.numbers("nodata"), *(tuple(own[i] for i in values) for own in (scales, offsets))
     )
     marker = preamble.format.encode()
-    return Header(layout, preamble.delimiter, len(names), roles, values, marker, 0, end, declared)
+    delimiter = next((mark for mark in ";|\t, " if len(split(row, mark)) >= len(names)), " ")
+    return Header(layout, delimiter, len(names), roles, values, marker, 0, end, declared)
 
 
 def split(line: str, delimiter: str) -> list[str]:
@@ -229,6 +228,9 @@ def split(line: str, delimiter: str) -> list[str]:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error:
         raise BadInputError(Refusal.FOREIGN, "is not a text table") from None
+    if cells[:2] in (["#", "YYMMDDHHMI"], ["#", "KST"]):
+        # In a spreadsheet the mark before KMA's names takes a cell, and moves them all.
+        cells = [*cells[1:], ""]
     return [cell.strip() for cell in cells]
 
 

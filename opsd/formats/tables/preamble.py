@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from opsd.errors import BadInputError, Refusal
 
-_SIGNATURE = re.compile(r"""[#"\s]*(SMET|NEAD) \d""")
-_ENTRY = re.compile(r"[#\s]*(\w+)\s*=(.*)")
+_SIGNATURE = re.compile(r"""[#"\s]*(SMET|NEAD)["\s,;]+\d""")
+# A spreadsheet may have parted a line into cells, and padded it with more.
+_ENTRY = re.compile(r"[#\s,;]*(\w+)[\s,;]*=[\s,;]*([^#]*)")
 
 
 @dataclass(frozen=True)
@@ -16,22 +17,17 @@ class Preamble:
     # How many lines it has.
     length: int
 
-    @property
-    def delimiter(self) -> str:
-        stated = self.entries.get("field_delimiter", self.entries.get("column_delimiter"))
-        # A spreadsheet takes a lone comma for an empty cell.
-        return " " if stated is None and self.format == "SMET" else (stated or ",")[0]
-
     def cells(self, *keys: str) -> list[str]:
         """The list under the first of these keys, which are one format's and another's."""
         text = next((self.entries[key] for key in keys if key in self.entries), "")
-        return (
-            re.split(r"\s*[,;|]\s*|\s+" if self.format == "SMET" else r"\s*[,;|\t]\s*", text) if text else []
-        )
+        separator = next((mark for mark in ";|\t," if mark in text), None)
+        cells = [cell.strip() for cell in text.split(separator)]
+        # SMET's own separator is any run of blanks and tabs.
+        return " ".join(cells).split() if self.format == "SMET" else cells
 
     def numbers(self, *keys: str) -> tuple[float, ...]:
         try:
-            return tuple(float(cell) for cell in self.cells(*keys))
+            return tuple(float(cell.replace(",", ".")) for cell in self.cells(*keys))
         except ValueError:
             raise BadInputError(Refusal.DAMAGED, f"its header's {keys[0]} is not a number") from None
 
@@ -46,6 +42,5 @@ def read_preamble(lines: list[str]) -> Preamble | None:
         if "[DATA]" in line:
             return Preamble(signature[1], entries, number + 1)
         if entry := _ENTRY.match(line.replace('"', "")):
-            value = entry[2].partition("#")[0].strip()
-            entries[entry[1]] = value if "delimiter" in entry[1] else value.rstrip(",; \t")
+            entries[entry[1]] = entry[2].rstrip(",; \t")
     raise BadInputError(Refusal.EMPTY, f"has a {signature[1]} header that does not reach [DATA]")

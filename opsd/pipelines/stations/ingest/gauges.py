@@ -40,12 +40,12 @@ def from_increments(amounts: Floats, stamps: NDArray[np.int64]) -> Floats:
 def _without_noise(changes: Floats, stamps: NDArray[np.int64]) -> Floats:
     """How far each row lifts the level over its recent highest."""
     order = np.argsort(stamps, kind="stable")
-    level = pd.Series(np.cumsum(changes[order]), pd.to_datetime(stamps[order], unit="s"))
-    highest = np.fmax(
-        level.rolling(_MEMORY, closed="left").max().to_numpy(), level.to_numpy() - changes[order]
-    )
+    level = np.r_[0, np.cumsum(changes[order])]
+    # The level from which the first row rose is remembered like any other.
+    times = pd.to_datetime(np.r_[stamps[order][:1], stamps[order]], unit="s")
+    highest = pd.Series(level, times).rolling(_MEMORY).max().to_numpy()[:-1] if len(changes) else 0
     added = np.empty(len(changes))
-    added[order] = (level.to_numpy() - highest).clip(0).round(4)
+    added[order] = (level[1:] - highest).clip(0).round(4)
     return added
 
 

@@ -133,4 +133,7 @@ def _parse(column: Column, unit_first: bool) -> tuple[str, str, str]:
         unit, name = match.groups()
     elif match := _UNIT_LAST.fullmatch(name):
         name, unit = match[1], unit or match[2] or match[3] or match[4] or ""
+    if re.fullmatch(r"[^\x00-\x7f°]{1,2}", unit):
+        # One sign in a whole file, such as that of Celsius, is too little to tell its encoding by.
+        unit = ""
     return name, unit.strip() if unit.strip("-# ") else "", serials[-1] if serials else ""

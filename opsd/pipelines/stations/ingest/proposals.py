@@ -61,7 +61,7 @@ def _rank(choice: Choice) -> tuple[bool, ...]:
 
 
 def _mates(found: list[Proposal], rows: Rows, incoming: Choice, settings: StationSettings) -> list[Proposal]:
-    """Those that differ from the incoming radiation as they should, first the most similar name of another way."""
+    """Those that differ from the incoming as they should; first the most similar name of another way."""
     level = _level(read_samples(rows, incoming, settings).values, incoming.meaning.variable)
     sign = _INCOMING[incoming.meaning.variable]
     found = [own for own in found if sign * (level - own.level) > 0.03 * level]

@@ -77,6 +77,11 @@ SAME = {
     .rename(columns={"Ta": "Ta (°F)"})
     .to_csv()
     .encode("cp1252"),
+    "gbk in one sign": CLEAN.replace("Ta", "Ta(℃)").encode("gbk"),
+    "degree signs side by side": CLEAN.replace("\n", "\nTS,°C,,,,°C,\n", 1).encode("cp1252"),
+    "decimal hours": stamped(year=2024, DOY=TIMES.day_of_year, time=TIMES.hour + TIMES.minute / 60),
+    "shares of the day": stamped(date=TIMES.date, time=(TIMES.hour + TIMES.minute / 60) / 24),
+    "hours as hhmm": stamped(Year=2024, DOY=TIMES.day_of_year, Hour=TIMES.hour * 100 + TIMES.minute),
     "gbk": CLEAN.replace("time,Ta,RH,WS", "时间,气温(℃),相对湿度(%),风速(m/s)").encode("gbk"),
     "cp949": CLEAN.replace("time,Ta,RH,WS", "일시,기온(°C),습도(%),풍속(m/s)").encode("cp949"),
     "kelvin without a word": ROWS.assign(Ta=ROWS.Ta + 273.15).to_csv(),
