@@ -19,6 +19,10 @@ class LostObjectError(OpsdError):
     """The store answers, but no longer has a scene or product whole."""
 
 
+class DamagedMetadataError(StoreError):
+    """The store answers, but what it keeps about one object cannot be read."""
+
+
 class NotReadyError(OpsdError):
     """The file is still being written: wait."""
 

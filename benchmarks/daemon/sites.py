@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.harness import Result
 from opsd.config import load_config
-from opsd.daemon.publish.objects import claim
+from opsd.daemon.publish.owner import Owner, claim
 from opsd.formats.netcdf import to_bytes, values_digest
 from opsd.ledger.scenes import SceneRecord
 from opsd.pipelines import find_pipeline
@@ -34,7 +34,7 @@ def archive_scenes(rig, pipeline, slots):
             kinds=",".join(sorted(kinds)),
         )
         store.put(scene_key(pipeline, "", sample.slot), data, record.metadata())
-    claim(store, "earlier")
+    claim(store, Owner("earlier", 0))
     return Stopwatch(rig).time("ledger", "rebuild", "--take-over")[0]
 
 

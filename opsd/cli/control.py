@@ -162,7 +162,7 @@ def withdraw(
     station: StationOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Move published products to revisions/, and tell consumers."""
+    """Take back a range that was wrong, and tell consumers."""
     from opsd.operations import client, commands
 
     first, last = time_range(start, end)
@@ -170,6 +170,45 @@ def withdraw(
         raise UsageError("--reason must say why; consumers are told")
     command = commands.Withdraw(pipeline=pipeline, station=station, start=first, end=last, reason=reason)
     print(client.submit(load(config), command))
+
+
+@app.command()
+def forget(
+    station: Annotated[str, typer.Argument(metavar="STATION")],
+    file: Annotated[str, typer.Option(metavar="NAME", help="The file's name, or its whole path.")],
+    undo: Annotated[bool, typer.Option("--undo", help="Let its rows count again.")] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Take a file's rows out of a station's record. They stay stored, so this can be undone."""
+    from opsd.operations import client, commands
+
+    command = commands.Forget(pipeline="stations", station=station, file=file, undo=undo)
+    print(printable(client.forget(load(config), command)))
+
+
+@app.command()
+def notices(
+    resend: Annotated[bool, typer.Option("--resend", help="Send them again.")] = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Show the notices that the webhook has refused."""
+    from opsd.ledger import outbox
+    from opsd.ledger.database import Ledger
+    from opsd.operations import client, commands
+
+    if resend:
+        print(client.submit(load(config), commands.Resend()))
+        return
+    with Ledger.for_reading(load(config).state_dir) as ledger:
+        refused = [
+            entry.payload | {"error": entry.error} for entry in outbox.entries(ledger, outbox.Lane.ASIDE)
+        ]
+    if as_json:
+        print_json(refused)
+    else:
+        columns = ("event", "key", "revision", "error")
+        print_table(columns, ([notice.get(name) for name in columns] for notice in refused))
 
 
 def _show_plan(config: "Config", command: "Reprocess", as_json: bool) -> None:

@@ -6,7 +6,7 @@ named by functions that import them, which lets mypy compare each module with it
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Generic
 
 from opsd.contract.intake import Granules, Tables
@@ -46,6 +46,8 @@ class Pipeline(Generic[S]):
     # From those scenes to the one that `infer` and training get; None if the slot has nothing to publish.
     # Its values enter the product's fingerprint. Without this function it is the slot's own scene.
     compose: Callable[[SlotId, Scenes, S], "Dataset | None"] | None = None
+    # Where part of a slot can be withdrawn: settings with which `compose` leaves a range out, for a reason.
+    excluding: Callable[[S, datetime, datetime, str], S] | None = None
 
     # What it takes from GRIB, of forecasts and of analyses.
     grib_fields: tuple[Field, ...] = ()

@@ -9,6 +9,7 @@ from opsd.config import Config
 from opsd.daemon.loop.transitions import Change, Event, advance
 from opsd.ledger import facts, scenes, slots
 from opsd.ledger.database import Ledger
+from opsd.ledger.facts import Control
 from opsd.ledger.scenes import SceneRecord
 from opsd.ledger.slots import Slot, State
 from opsd.pipelines import PIPELINES
@@ -69,8 +70,11 @@ class Instance:
     def live_since(self) -> datetime:
         return floor_hour(self.clock.now()) - HOUR
 
+    def control(self, pipeline: str) -> Control:
+        return facts.CONTROL.get(self.ledger, pipeline) or Control()
+
     def is_paused(self, pipeline: str) -> bool:
-        return facts.PAUSED.get(self.ledger, pipeline) is not None
+        return self.control(pipeline).paused is not None
 
     def models(self, series: Series, chosen: str | None = None) -> list[Bundle]:
         """Those that may serve a series, best first: the active ones, or else the `chosen` one."""

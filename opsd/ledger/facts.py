@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from functools import cached_property
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import PlainSerializer, TypeAdapter
 
@@ -52,6 +52,24 @@ class Pause(Section):
     reason: str
 
 
+class WithdrawnHours(Section):
+    """Part of a slot, which is published without it."""
+
+    station: str
+    start: datetime
+    end: datetime
+    by: str
+    reason: str
+
+
+class Control(Section):
+    """What operators have ordered for a pipeline. The store has a copy."""
+
+    format_version: Literal[1] = 1
+    paused: Pause | None = None
+    withdrawn: tuple[WithdrawnHours, ...] = ()
+
+
 class Picture(Section):
     station: str
     slot: datetime
@@ -67,6 +85,8 @@ class Level(Section):
 
 
 ID = Fact[str]("id", str)
+# The number of the last round of writes to the store; None before the first.
+SEQUENCE = Fact[int]("sequence", int)
 POLLED = Fact[datetime]("polled", _Seconds)
 # When the state folder last became writable again.
 RECOVERED = Fact[datetime]("recovered", _Seconds)
@@ -79,7 +99,7 @@ LEVEL = Fact[Level]("level", Level)
 MISHAPS = Fact[list[datetime]]("mishaps", list[datetime])
 
 # By pipeline.
-PAUSED = Fact[Pause]("paused", Pause)
+CONTROL = Fact[Control]("control", Control)
 ACTIVE_MODELS = Fact[list[str]]("models", list[str])
 # The station whose product the pipeline's own `latest.json` names.
 LATEST_STATION = Fact[str]("latest", str)

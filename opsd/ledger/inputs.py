@@ -23,6 +23,17 @@ class InputState(StrEnum):
     GONE = "gone"
 
 
+class Action(StrEnum):
+    """What an ingest does with an input. Orders about stored rows take their turn among the files."""
+
+    READ = "read"
+    # The entry's name is that of a file whose rows are to be taken out, or put back.
+    FORGET = "forget"
+    UNFORGET = "unforget"
+    # The entry is an unsent copy of the scene that its name labels, and its stamp is that copy's SHA-256.
+    MERGE = "merge"
+
+
 @dataclass(frozen=True)
 class Input:
     entry: Entry
@@ -37,6 +48,7 @@ class Input:
     # Where a table was last read to, as JSON, and by which scene recipe.
     cursor: str | None = None
     recipe: str | None = None
+    action: Action = Action.READ
 
     def unread(self) -> Self:
         """The same file, to be read from its top."""
@@ -76,6 +88,24 @@ def offer(ledger: Ledger, slot: SlotId, entry: Entry, source: int, now: datetime
     ledger.run(sql, *slot, *entry, source, now)
 
 
+def order(ledger: Ledger, series: Series, action: Action, entry: Entry, now: datetime) -> None:
+    offer(ledger, series.at(UNDATED), entry, 0, now)
+    ledger.run(f"UPDATE inputs SET action = ? WHERE {_WHERE_URL}", action, *series, entry.url)
+
+
+def unmerged(ledger: Ledger) -> set[str]:
+    """The SHA-256 of each copy of a scene whose rows may be nowhere else."""
+    return {
+        row["stamp"]
+        for row in ledger.rows("SELECT stamp FROM inputs WHERE action = 'merge' AND state != 'used'")
+    }
+
+
+def read_again(ledger: Ledger, slot: SlotId) -> None:
+    sql = f"UPDATE inputs SET state = 'new', recipe = NULL WHERE {WHERE_SLOT} AND action = 'read'"
+    ledger.run(f"{sql} AND state IN ('used', 'passed')", *slot)
+
+
 def save(ledger: Ledger, series: Series, item: Input) -> None:
     """Record what became of a file that has been offered."""
     sql = "UPDATE inputs SET state = ?, note = ?, retry = ?, crashes = ?, cursor = ?, recipe = ?"
@@ -97,6 +127,7 @@ def noted(ledger: Ledger, pipeline: str, since: datetime) -> list[tuple[Series, 
     """The files about which there is something to say, newest first. A refused table never grows old."""
     sql = """SELECT * FROM inputs INDEXED BY inputs_noted
              WHERE pipeline = ? AND note != '' AND state != 'passed' AND state != 'gone'
+             AND action IN ('read', 'merge')
              AND (seen >= ? OR (slot = 0 AND state = 'refused')) ORDER BY seen DESC"""
     return [(Series(pipeline, row["station"]), _input(row)) for row in ledger.rows(sql, pipeline, since)]
 
@@ -105,7 +136,7 @@ def drop_refused(ledger: Ledger, series: Series, source: int, since: datetime, l
     """Mark as gone the refused files, undated or from `since` on, that a source no longer lists."""
     sql = """SELECT url FROM inputs INDEXED BY inputs_noted
              WHERE pipeline = ? AND note != '' AND state != 'passed' AND state = 'refused'
-             AND station = ? AND source = ? AND (slot = 0 OR slot >= ?)"""
+             AND station = ? AND source = ? AND action = 'read' AND (slot = 0 OR slot >= ?)"""
     for row in ledger.rows(sql, *series, source, since):
         if row["url"] not in listed:
             ledger.run(f"UPDATE inputs SET state = 'gone' WHERE {_WHERE_URL}", *series, row["url"])
@@ -113,7 +144,7 @@ def drop_refused(ledger: Ledger, series: Series, source: int, since: datetime, l
 
 def retry_refused(ledger: Ledger, series: Series, since: datetime) -> None:
     sql = "UPDATE inputs SET state = 'new', crashes = 0 WHERE pipeline = ? AND station = ? AND slot >= ?"
-    ledger.run(f"{sql} AND state = 'refused'", *series, since)
+    ledger.run(f"{sql} AND state = 'refused' AND action IN ('read', 'merge')", *series, since)
 
 
 def end_waits(ledger: Ledger, now: datetime) -> None:
@@ -128,4 +159,5 @@ def trim(ledger: Ledger, series: Series, cutoff: datetime) -> None:
 def _input(row: Row) -> Input:
     entry = Entry(*(row[name] for name in Entry._fields))
     rest = (row[name] for name in ("note", "retry", "crashes", "cursor", "recipe"))
-    return Input(entry, row["source"], row["seen"], InputState(row["state"]), *rest)
+    item = Input(entry, row["source"], row["seen"], InputState(row["state"]), *rest)
+    return replace(item, action=Action(row["action"]))

@@ -103,6 +103,17 @@ MIGRATIONS = (
     UPDATE outbox SET lane = 'webhook' WHERE kind = 'webhook';
     DROP INDEX outbox_in_order;
     CREATE INDEX outbox_in_order ON outbox (lane, attempts, priority, id);
+    ALTER TABLE inputs ADD COLUMN action TEXT NOT NULL DEFAULT 'read';
+    CREATE INDEX inputs_to_merge ON inputs (state) WHERE action = 'merge';
+
+    -- A ledger that has sent anything has a sequence number, and its pauses are owed to the store.
+    INSERT INTO facts SELECT 'sequence', '0' WHERE EXISTS (SELECT 1 FROM slots WHERE published IS NOT NULL)
+        OR (SELECT count(*) FROM scenes) > (SELECT count(*) FROM outbox WHERE kind = 'scene');
+    UPDATE facts SET name = 'control/' || substr(name, 8), value = json_object('paused', json(value))
+        WHERE name GLOB 'paused/*';
+    INSERT INTO outbox (kind, pipeline, station, slot, key, payload, priority)
+        SELECT 'control', substr(name, 9), '', 0, name || '.json', value, 0
+        FROM facts WHERE name GLOB 'control/*';
     """,
 )
 FORMAT_VERSION = len(MIGRATIONS)

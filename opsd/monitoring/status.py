@@ -229,7 +229,7 @@ def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[Learni
     ]
     files = inputs.noted(ledger, name, instance.open_since())
     return PipelineStatus(
-        paused=facts.PAUSED.get(ledger, name),
+        paused=instance.control(name).paused,
         schedule=schedule,
         newest=SlotStatus.of(newest) if newest else None,
         unverified=newest is not None and _is_unverified(instance, newest),

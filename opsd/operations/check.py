@@ -12,7 +12,8 @@ from opsd.contract.intake import Granules
 from opsd.contract.scenes import Scenes
 from opsd.daemon.instance import Instance
 from opsd.daemon.loop.polling import Feed, feeds_of
-from opsd.daemon.publish import objects
+from opsd.daemon.publish.deadlines import StoreWithDeadlines
+from opsd.daemon.publish.owner import check_owner
 from opsd.errors import OpsdError, describe
 from opsd.ledger import facts
 from opsd.ledger.inputs import Input
@@ -112,9 +113,9 @@ def _training_options(pipeline: str, options: dict[str, Any]) -> str:
 
 
 def _store(instance: Instance) -> str:
-    store, key = open_store(instance.config.store_location), f"check-{uuid.uuid4().hex}"
-    if objects.owner_of(store) not in (None, facts.ID.get(instance.ledger)):
-        raise objects.ForeignStoreError
+    store = StoreWithDeadlines(open_store(instance.config.store_location))
+    check_owner(store, facts.ID.get(instance.ledger) or "", facts.SEQUENCE.get(instance.ledger) is not None)
+    key = f"check-{uuid.uuid4().hex}.json"
     store.put(key, b"opsd", {"probe": "kept"})
     try:
         if store.get(key) != b"opsd" or store.head(key) != {"probe": "kept"}:

@@ -8,32 +8,40 @@ from datetime import datetime
 from opsd.config import Config
 from opsd.daemon.instance import SYSTEM_CLOCK, Clock, Instance
 from opsd.errors import OpsdError, UsageError
-from opsd.ledger import history, outbox, requests
+from opsd.ledger import history, inputs, outbox, requests
 from opsd.ledger.database import Ledger
+from opsd.ledger.inputs import InputState
 from opsd.ledger.lock import daemon_is_running, writer_lock
+from opsd.ledger.outbox import Kind, Lane
 from opsd.ledger.requests import Reprocess, Request
 from opsd.monitoring.logs import configure_logging
 from opsd.operations import spool
-from opsd.operations.commands import Command, Withdraw
+from opsd.operations.commands import Command, Forget, Withdraw
+from opsd.pipelines import find_pipeline
 from opsd.series import Series
 
 ANSWER_SECONDS = 60
 # With no daemon to go on trying, a command gives up on a store that fails for this long.
 PATIENCE_SECONDS = 20
+# No request has this number.
+NO_REQUEST = 0
 Progress = Callable[[str, int, int], None]
 
 
 def submit(config: Config, command: Command, clock: Clock = SYSTEM_CLOCK) -> str:
     """The reply to a command. A refusal is raised."""
     configure_logging(logging.WARNING)
-    name, deadline = spool.drop(config.state_dir, command), time.monotonic() + ANSWER_SECONDS
+    name = spool.drop(config.state_dir, command)
+    deadline = time.monotonic() + ANSWER_SECONDS
     while time.monotonic() < deadline:
         with writer_lock(config.state_dir) as held:
             if held:
-                with Instance.open(config, clock, writing=True) as instance:
-                    spool.answer_all(instance)
-                    if isinstance(command, Withdraw):
-                        _empty_outbox(instance)
+                try:
+                    with Instance.open(config, clock, writing=True) as instance:
+                        _carry_out(instance, command)
+                finally:
+                    # If it could not be taken up now, it must not surprise anyone later.
+                    spool.take_back(config.state_dir, name)
         with Ledger.for_reading(config.state_dir) as ledger:
             answer = history.answer_to(ledger, name)
         if answer and answer.status:
@@ -42,6 +50,21 @@ def submit(config: Config, command: Command, clock: Clock = SYSTEM_CLOCK) -> str
             return answer.reply
         time.sleep(0.05)
     raise OpsdError("the daemon has not answered for a minute; the command stays queued for it")
+
+
+def forget(config: Config, command: Forget) -> str:
+    """The reply, once the rows have been taken out or put back."""
+    reply = submit(config, command)
+    while True:
+        with Ledger.for_reading(config.state_dir) as ledger:
+            order = inputs.get(ledger, Series(command.pipeline, command.station), command.url)
+        if order is None or order.state is InputState.USED:
+            return reply
+        if order.state is not InputState.NEW:
+            raise OpsdError(order.note)
+        if order.note or not daemon_is_running(config.state_dir):
+            raise OpsdError(f"{order.note or 'no daemon is running'}. It stays queued for the daemon")
+        time.sleep(0.1)
 
 
 def wait_for(config: Config, number: int, progress: Progress, clock: Clock = SYSTEM_CLOCK) -> Request:
@@ -100,13 +123,23 @@ def _work_on(instance: Instance, number: int, is_running: Callable[[], bool]) ->
                 raise OpsdError(f"{engine.trouble}. Request {number} stays queued for the daemon")
 
 
-def _empty_outbox(instance: Instance) -> None:
+def _carry_out(instance: Instance, command: Command) -> None:
+    """In the daemon's place: catch up with the store, answer, and send what follows from that."""
     from opsd.daemon.loop.engine import Engine
 
     with Engine(instance) as engine:
-        engine.draining = True
+        engine.only_request = NO_REQUEST
+        if isinstance(command, Withdraw | Forget) and find_pipeline(command.pipeline).intake.grows:
+            engine.also_serves = set(instance.config.series_of(command.pipeline, command.station))
         engine.finish()
-    if outbox.length(instance.ledger):
+    if engine.disk_error:
+        raise OpsdError(f"cannot write to {instance.config.state_dir}: {engine.disk_error}")
+    kinds_left = {entry.kind for entry in outbox.entries(instance.ledger, Lane.STORE)}
+    if (
+        isinstance(command, Withdraw | Forget)
+        and kinds_left & {Kind.WITHDRAWAL, Kind.PRODUCT}
+        and engine.trouble
+    ):
         raise OpsdError(
-            f"{engine.store.error}. The products are still in the store until `opsd run` can reach it"
+            f"{engine.trouble}. The products are still in the store until `opsd run` can reach it"
         )

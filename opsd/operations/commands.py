@@ -1,20 +1,21 @@
 """What operators can ask of the holder of the lock, and what it does about each."""
 
+import time
 from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from opsd.daemon.instance import Instance
-from opsd.daemon.loop.transitions import Change, Event
-from opsd.daemon.publish.receipts import take_back
+from opsd.daemon.publish.receipts import set_control
 from opsd.errors import OpsdError
-from opsd.ledger import facts, requests, slots
+from opsd.ledger import facts, inputs, outbox, requests, slots
+from opsd.ledger.inputs import Action
 from opsd.ledger.requests import Reprocess
 from opsd.ledger.slots import State
-from opsd.operations import reprocess
-from opsd.pipelines import find_pipeline
+from opsd.operations import reprocess, withdrawal
 from opsd.settings.base import Section
+from opsd.storage.sources import Entry
 
 
 class Cancel(Section):
@@ -42,6 +43,23 @@ class Withdraw(Section):
     reason: str
 
 
+class Forget(Section):
+    action: Literal["forget"] = "forget"
+    pipeline: str
+    station: str
+    file: str
+    undo: bool = False
+
+    @property
+    def url(self) -> str:
+        """What it is listed as among the series' files."""
+        return f"forget:{self.file}"
+
+
+class Resend(Section):
+    action: Literal["resend"] = "resend"
+
+
 class Activate(Section):
     action: Literal["activate"] = "activate"
     model: str
@@ -55,7 +73,8 @@ class Rollback(Section):
 
 
 Command = Annotated[
-    Reprocess | Cancel | Pause | Resume | Withdraw | Activate | Rollback, Field(discriminator="action")
+    Reprocess | Cancel | Pause | Resume | Withdraw | Forget | Resend | Activate | Rollback,
+    Field(discriminator="action"),
 ]
 
 
@@ -65,6 +84,7 @@ def apply(instance: Instance, command: Command, who: str) -> str:
     match command:
         case Reprocess():
             command, total = reprocess.checked(instance, command)
+            withdrawal.restore_hours(instance, command)
             return str(requests.add(ledger, command, who, instance.clock.now(), total))
         case Cancel():
             request = requests.get(ledger, command.request)
@@ -75,18 +95,30 @@ def apply(instance: Instance, command: Command, who: str) -> str:
             requests.finish(ledger, request.id, "cancelled", f"cancelled by {who}")
             return f"request {request.id} is cancelled after {request.done} of {request.total} slots"
         case Pause():
-            instance.config.series_of(command.pipeline)
             pause = facts.Pause(by=who, since=instance.clock.now(), reason=command.reason)
-            facts.PAUSED.set(ledger, pause, command.pipeline)
+            _set_pause(instance, command.pipeline, pause)
             return f"{command.pipeline} is paused; its scenes are still archived"
         case Resume():
-            instance.config.series_of(command.pipeline)
-            facts.PAUSED.set(ledger, None, command.pipeline)
+            _set_pause(instance, command.pipeline, None)
             slots.rerun(ledger, command.pipeline, State.HELD)
             held = slots.tallies(ledger, command.pipeline)[State.HELD]
             return f"{command.pipeline} is publishing; {held} held slots will be made with the active model"
         case Withdraw():
-            return _withdraw(instance, command, who)
+            chosen = instance.config.series_of(command.pipeline, command.station)
+            return withdrawal.withdraw(instance, chosen, command.start, command.end, command.reason, who)
+        case Forget():
+            series = instance.config.one_series(command.pipeline, command.station)
+            entry = Entry(command.url, command.file, 0, time.time(), str(time.time_ns()))
+            inputs.order(
+                ledger,
+                series,
+                Action.UNFORGET if command.undo else Action.FORGET,
+                entry,
+                instance.clock.now(),
+            )
+            return f"the rows of {command.file} {'count again' if command.undo else 'are forgotten'}"
+        case Resend():
+            return f"{outbox.send_again(ledger)} notices are sent again"
         case Activate():
             bundle = instance.registry.activate(command.model, who, command.override)
             slots.rerun(ledger, bundle.manifest.pipeline, State.NO_MODEL)
@@ -98,20 +130,6 @@ def apply(instance: Instance, command: Command, who: str) -> str:
             return f"{bundle.id} no longer serves; `opsd reprocess --only stale` redoes its products"
 
 
-def _withdraw(instance: Instance, command: Withdraw, who: str) -> str:
-    start = find_pipeline(command.pipeline).calendar.first(command.start)
-    chosen = [
-        slot
-        for series in instance.config.series_of(command.pipeline, command.station)
-        for slot in slots.between(instance.ledger, series, start, command.end).values()
-        if slot.issued and slot.state is not State.WITHDRAWN
-    ]
-    if not chosen:
-        raise OpsdError("nothing in that range is published; `opsd slots` shows what is")
-    change = Change(
-        Event.WITHDRAWN, f"withdrawn by {who}: {command.reason}", request=requests.last_id(instance.ledger)
-    )
-    for slot in chosen:
-        instance.advance(slot.id, change)
-    take_back(instance, chosen, command.reason, who)
-    return f"{len(chosen)} products are withdrawn to revisions/; they stay so until reprocessed"
+def _set_pause(instance: Instance, pipeline: str, pause: facts.Pause | None) -> None:
+    instance.config.series_of(pipeline)
+    set_control(instance, pipeline, instance.control(pipeline).model_copy(update={"paused": pause}))

@@ -23,7 +23,13 @@ _INTERRUPTED = "the command was interrupted; check `opsd status` before you give
 
 def drop(state_dir: Path, command: Command) -> str:
     """Leave a command for the holder of the lock, and give the name under which it is answered."""
-    name, text = f"{time.time_ns():020}-{uuid.uuid4().hex}", command.model_dump_json().encode()
+    name = f"{time.time_ns():020}-{uuid.uuid4().hex}"
+    try:
+        text = command.model_dump_json().encode()
+    except ValueError:
+        raise UsageError(
+            "the command holds bytes that are not UTF-8; check the terminal's encoding"
+        ) from None
     if len(text) > MAX_BYTES:
         raise UsageError("the command is longer than 64 KiB; shorten its reason")
     try:
@@ -31,6 +37,10 @@ def drop(state_dir: Path, command: Command) -> str:
     except PermissionError:
         raise UsageError(f"cannot write to {state_dir}; join the group that owns it") from None
     return name
+
+
+def take_back(state_dir: Path, name: str) -> None:
+    (state_dir / "spool" / f"{name}.json").unlink(missing_ok=True)
 
 
 def answer_all(instance: Instance) -> bool:

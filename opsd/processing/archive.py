@@ -29,7 +29,7 @@ class Archive:
 
     def product_slots(self, series: Series) -> list[datetime]:
         found = open_store(self.location).list(f"{series.name}/")
-        return sorted(keys.slot_of(key).slot for key in found if key.endswith(".nc"))
+        return sorted(slot.slot for slot in map(keys.slot_of, found) if slot)
 
     def product(self, pipeline: str, station: str, slot: datetime) -> "Dataset":
         return self._load(keys.product_key(pipeline, station, slot))

@@ -19,6 +19,11 @@ def product_recipe(pipeline: Pipeline[Any], settings: PipelineSettings, of_scene
     return fingerprint(of_scene or scene_recipe(pipeline, settings), *own)
 
 
+def product_fingerprint(scene_digest: str, traits: str, model: str, recipe: str) -> str:
+    """Of a product of granules. One of tables is known by its own values."""
+    return fingerprint(scene_digest, traits, model, recipe)
+
+
 def no_model_advice(pipeline: str, traits: Traits, models: Iterable[Bundle]) -> str:
     origin = " ".join(
         filter(None, ["simulated" if traits.simulated else "real", traits.satellite, traits.station])

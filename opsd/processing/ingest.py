@@ -15,7 +15,8 @@ from opsd.contract.intake import Granules, Ingested, Least, Mode, Tables
 from opsd.contract.pipeline import Pipeline
 from opsd.contract.scenes import Scenes
 from opsd.errors import LostObjectError
-from opsd.ledger.inputs import Input, InputState
+from opsd.formats.netcdf import from_bytes
+from opsd.ledger.inputs import Action, Input, InputState
 from opsd.pipelines import find_pipeline
 from opsd.processing import granules
 from opsd.processing.files import FileReader, FileResult
@@ -110,10 +111,17 @@ def _ingest_tables(
     known = ChainMap(changed, cast(Any, scenes.by_label(slot.series, pipeline.calendar)))
 
     def read(item: Input, path: Path) -> Ingested:
-        cursor = json.loads(item.cursor or "{}")
-        found = intake.reader().ingest(
-            path, item.entry.url, cursor, known, reader.settings, reader.now, afresh=item.recipe != recipe
-        )
+        tables = intake.reader()
+        settings = reader.settings
+        if item.action is Action.READ:
+            cursor = json.loads(item.cursor or "{}")
+            found = tables.ingest(
+                path, item.entry.url, cursor, known, settings, reader.now, item.recipe != recipe
+            )
+        elif item.action is Action.MERGE:
+            found = tables.merge(from_bytes(path.read_bytes()), item.entry.name, known, settings)
+        else:
+            found = tables.forget(item.entry.name, item.action is Action.UNFORGET, known, settings)
         for scene in found.scenes.values():
             reader.check_origin(scene)
         return found

@@ -8,8 +8,9 @@ from opsd.series import Series, SlotId
 OWNER = "owner.json"
 SCENES = "scenes/"
 REVISIONS = "revisions/"
-# Ends the name of the note that stands beside a withdrawn revision.
+# These end the names of the notes that say why a revision was removed.
 WITHDRAWN = ".withdrawn.json"
+EXPIRED = ".expired.json"
 
 
 def product_key(pipeline: str, station: str, slot: datetime) -> str:
@@ -26,16 +27,29 @@ def revision_key(key: str, revision: int) -> str:
     return f"{REVISIONS}{key.removesuffix('.nc')}_r{revision}.nc"
 
 
+def note_key(key: str, revision: int, ending: str) -> str:
+    return revision_key(key, revision).removesuffix(".nc") + ending
+
+
+def control_key(pipeline: str) -> str:
+    return f"control/{pipeline}.json"
+
+
 def latest_key(series: Series) -> str:
     return f"{series.name}/latest.json"
 
 
-def slot_of(key: str) -> SlotId:
-    """The slot that a product's or scene's key names."""
-    name, folder, *_ = key.removeprefix(SCENES).split("/")
+def slot_of(key: str) -> SlotId | None:
+    """The slot that a product's or scene's key names; None for any other key under a pipeline's prefix."""
+    key = key.removeprefix(SCENES)
+    name, folder, *_ = key.split("/")
     pipeline = find_pipeline(name)
-    label = key.removesuffix(".nc").rpartition("_")[2]
-    return SlotId(name, folder if pipeline.has_stations else "", pipeline.calendar.from_label(label))
+    try:
+        time = pipeline.calendar.from_label(key.removesuffix(".nc").rpartition("_")[2])
+    except ValueError:
+        return None
+    slot = SlotId(name, folder if pipeline.has_stations else "", time)
+    return slot if product_key(*slot) == key else None
 
 
 def origin_of(kept: str) -> tuple[str, int]:

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
@@ -14,6 +15,7 @@ from opsd import __version__
 from opsd.contract.pipeline import Pipeline
 from opsd.contract.scenes import SUSPECT, Scenes, suspicion_of
 from opsd.errors import BadInputError, Refusal
+from opsd.ledger.facts import WithdrawnHours
 from opsd.pipelines import find_pipeline, load_verified
 from opsd.registry.bundle import Bundle, Traits, open_bundle
 from opsd.series import SlotId
@@ -21,9 +23,14 @@ from opsd.settings.base import PipelineSettings
 from opsd.times import format_time, parse_time
 
 
-def compose(slot: SlotId, scenes: Scenes, settings: PipelineSettings) -> xr.Dataset | None:
+def compose(
+    slot: SlotId, scenes: Scenes, settings: PipelineSettings, withdrawn: Iterable[WithdrawnHours] = ()
+) -> xr.Dataset | None:
     """The scene that a slot's model gets; None if the slot has nothing to publish."""
     pipeline = find_pipeline(slot.pipeline)
+    for hours in withdrawn:
+        if pipeline.excluding and hours.station == slot.station:
+            settings = pipeline.excluding(settings, hours.start, hours.end, f"withdrawn: {hours.reason}")
     scene = pipeline.compose(slot, scenes, settings) if pipeline.compose else scenes[slot]
     if scene is not None:
         scene.attrs.update(pipeline=pipeline.name, slot=format_time(slot.slot))

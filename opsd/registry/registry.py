@@ -27,7 +27,7 @@ from opsd.registry.bundle import (
     open_bundle,
     surface_in_use,
 )
-from opsd.registry.records import Record, read_record, shared_folder, write_record, write_shared
+from opsd.registry.records import Record, parse_record, read_record, shared_folder, write_record, write_shared
 from opsd.registry.verdict import Verdict
 from opsd.settings.base import Section
 from opsd.storage.store import Store
@@ -233,10 +233,13 @@ class Registry:
                     self._pushed[str(file)] = changed
 
     def pull(self, store: Store) -> None:
-        """Restore what is missing or damaged. Activations come back only if nobody has made any here."""
+        """Restore what is missing or damaged, and the activations if the store knows all of ours."""
         self.restore_bundles(store)
-        if all(event.action == "adopt" for event in self.history()) and (state := store.get(PREFIX + ACTIVE)):
-            write_shared(self.folder / ACTIVE, state)
+        if state := store.get(PREFIX + ACTIVE):
+            with suppress(ValueError):
+                stored = parse_record(Activations, state).history
+                if all(event.action == "adopt" or event in stored for event in self.history()):
+                    write_shared(self.folder / ACTIVE, state)
         self.reload()
 
     def restore_bundles(self, store: Store) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from opsd.errors import StoreError
+from opsd.errors import DamagedMetadataError, StoreError
 from opsd.storage.atomic import write_atomically
 from opsd.storage.keys import checked
 
@@ -37,7 +37,9 @@ class FolderStore:
             try:
                 return dict(json.loads(_read(self._metadata(key)) or "{}"))
             except (ValueError, TypeError):
-                raise StoreError(f"the metadata of {key} is damaged; delete {self._metadata(key)}") from None
+                raise DamagedMetadataError(
+                    f"the metadata of {key} is damaged; delete {self._metadata(key)}"
+                ) from None
 
     def delete(self, key: str) -> None:
         with self._answering(key):

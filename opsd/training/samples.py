@@ -15,8 +15,9 @@ from opsd.contract.scenes import SUSPECT
 from opsd.contract.training import Sample
 from opsd.digests import fingerprint
 from opsd.errors import OpsdError
-from opsd.ledger import scenes, slots
+from opsd.ledger import facts, scenes, slots
 from opsd.ledger.database import Ledger
+from opsd.ledger.facts import Control, WithdrawnHours
 from opsd.ledger.scenes import SceneRecord
 from opsd.ledger.slots import State
 from opsd.pipelines import PIPELINES
@@ -47,6 +48,7 @@ class Inventory:
         self._downloads = config.state_dir / "downloads"
         self._readable: dict[SlotId, SceneRecord] = {}
         with Ledger.for_reading(config.state_dir) as ledger:
+            self._withdrawn_hours = (facts.CONTROL.get(ledger, series.pipeline) or Control()).withdrawn
             known = slots.between(ledger, series).values()
             for one in {series, *(need.series for need in self.pipeline.needs(series, self._configured))}:
                 self._readable |= trusted(ledger, scenes.between(ledger, one))
@@ -106,7 +108,7 @@ class Inventory:
     def digest(self, start: datetime = EARLIEST, end: datetime = LATEST) -> str:
         """Changes whenever the scenes in a range, or the settings that they are read with, do."""
         digests = sorted((slot, record.digest) for slot, record in self.scenes.items() if start <= slot < end)
-        return fingerprint(digests, self.settings)
+        return fingerprint(digests, self.settings, self._withdrawn_hours)
 
     @cached_property
     def traits(self) -> dict[datetime, Traits]:
@@ -133,7 +135,13 @@ class Inventory:
     def _scene(self, time: datetime) -> "_Scene":
         slot = self.series.at(time)
         needed = needed_by(slot, self._configured) & self._readable.keys()
-        return _Scene(self.archive, slot, {one: self._readable[one] for one in needed}, self.settings)
+        return _Scene(
+            self.archive,
+            slot,
+            {one: self._readable[one] for one in needed},
+            self.settings,
+            self._withdrawn_hours,
+        )
 
     def _traits_of(self, slot: datetime) -> Traits | None:
         record = self.products.get(slot) if self.pipeline.intake.grows else self.scenes[slot]
@@ -153,11 +161,12 @@ class _Scene:
     slot: SlotId
     records: dict[SlotId, SceneRecord]
     settings: PipelineSettings
+    withdrawn: tuple[WithdrawnHours, ...]
 
     def compose(self) -> "Dataset | None":
         from opsd.processing.make import compose
 
-        return compose(self.slot, self.archive.scenes(self.records), self.settings)
+        return compose(self.slot, self.archive.scenes(self.records), self.settings, self.withdrawn)
 
     def __call__(self) -> "Dataset":
         scene = self.compose()

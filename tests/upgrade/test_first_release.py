@@ -38,10 +38,9 @@ def states(rig, pipeline):
 
 def test_reports_read_it_before_the_daemon_has_started(old):
     status = old.json("status")
-    assert (status["store"]["unsent"], status["pipelines"]["profiles"]["paused"]["reason"]) == (
-        2,
-        "calibration",
-    )
+    assert status["pipelines"]["profiles"]["paused"]["reason"] == "calibration"
+    # A scene, its product, and the pause, which only the ledger has known so far.
+    assert status["store"]["unsent"] == 3
     assert states(old, "tropopause") == ["published", "withdrawn", "published", "publishing"]
     assert "another release" in old.explain(REVISED)["stale"]
 

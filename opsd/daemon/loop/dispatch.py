@@ -154,6 +154,7 @@ class Dispatcher:
             instance.config.state_dir,
             instance.config.simulated,
             scenes=instance.scenes_for(slot.id),
+            withdrawn=instance.control(slot.id.pipeline).withdrawn,
             models=tuple(models),
             overridden=frozenset(model.id for model in models if instance.registry.overridden(model.id)),
             current=slot.product.fingerprint if slot.product else None,

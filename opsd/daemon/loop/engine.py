@@ -16,7 +16,8 @@ from opsd.daemon.loop.file_results import RETRY
 from opsd.daemon.loop.inbox import Inbox
 from opsd.daemon.loop.outcomes import Finished, record
 from opsd.daemon.loop.polling import Poller
-from opsd.daemon.publish.sender import StoreSender, WebhookSender
+from opsd.daemon.publish.uploads import StoreSender
+from opsd.daemon.publish.webhook import WebhookSender
 from opsd.daemon.worker.cluster import Clusters
 from opsd.daemon.worker.messages import Job, Outcome, Result, Task
 from opsd.daemon.worker.pool import Pool, Worker
@@ -44,6 +45,8 @@ class Engine:
         self.draining = False
         # Set to leave all other requests for the daemon.
         self.only_request: int | None = None
+        # Set to do the live work of these series without polling.
+        self.also_serves: set[Series] = set()
         # Why the state folder cannot be written, while it cannot.
         self.disk_error: str | None = None
         # Why the last run was put off, if it was.
@@ -129,6 +132,10 @@ class Engine:
             time.sleep(DISK_PAUSE_SECONDS)
 
     def _advance(self) -> None:
+        if self.store.is_catching_up:
+            self._record_outcomes()
+            self.store.advance(is_quiet=not self._dispatcher.running)
+            return
         if spool.answer_all(self.instance):
             self.store.look_at_models()
         if self._outcomes:
@@ -140,14 +147,16 @@ class Engine:
         if not self.draining:
             self._expander.advance(self._requests())
         self._start_jobs()
-        self.store.advance()
+        self.store.advance(is_quiet=not self._dispatcher.running)
         self.webhook.advance()
 
     def _requests(self) -> list[Request]:
         return [one for one in requests.running(self.instance.ledger) if self.only_request in (None, one.id)]
 
     def _known_until(self, series: Series) -> datetime | None:
-        return self._poller.known_until(series) if self._poller else None
+        if self._poller:
+            return self._poller.known_until(series)
+        return self.instance.clock.now() if series in self.also_serves else None
 
     def _start_jobs(self) -> None:
         if self.draining:
@@ -176,6 +185,8 @@ class Engine:
         self._outcomes.append(Finished(job, outcome, now - self._started.pop(job.slot)))
 
     def _record_outcomes(self) -> None:
+        if not self._outcomes:
+            return
         finished = self._outcomes
         self._outcomes = []
         for job, _, _ in finished:

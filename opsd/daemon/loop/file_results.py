@@ -11,7 +11,7 @@ from opsd.daemon.instance import Instance
 from opsd.daemon.worker.messages import Job, Outcome, Result, Task
 from opsd.errors import Refusal
 from opsd.ledger import counters, inputs
-from opsd.ledger.inputs import Input, InputState
+from opsd.ledger.inputs import Action, Input, InputState
 from opsd.monitoring.progress import note_mishap
 from opsd.processing.files import FileResult
 from opsd.processing.fingerprints import scene_recipe
@@ -70,7 +70,8 @@ def _judged(instance: Instance, job: Job, item: Input, result: FileResult) -> In
     settle = timedelta(seconds=instance.config.settle_seconds)
     is_young = now - item.seen < settle and time.time() - item.entry.modified < settle.total_seconds()
     # An object appears in S3 whole or not at all.
-    may_grow = result.refusal in _UNFINISHED and is_young and "://" not in item.entry.url
+    is_local = item.action is Action.READ and "://" not in item.entry.url
+    may_grow = result.refusal in _UNFINISHED and is_young and is_local
     if result.state is InputState.NEW or may_grow:
         if item.note != result.note:
             log.info("input_not_ready", **about)
@@ -78,7 +79,11 @@ def _judged(instance: Instance, job: Job, item: Input, result: FileResult) -> In
         pause = min(max(RETRY, (now - item.seen) / 10), LONGEST_RETRY)
         retry = item.seen + settle if may_grow else now + pause
         return replace(item, state=InputState.NEW, note=result.note, retry=retry)
-    if result.refusal and (item.state, item.note) != (InputState.REFUSED, result.note):
+    if (
+        result.refusal
+        and item.action is Action.READ
+        and (item.state, item.note) != (InputState.REFUSED, result.note)
+    ):
         log.warning("input_refused", reason=str(result.refusal), **about)
         counters.count(instance.ledger, "inputs_refused", job.slot.pipeline, result.refusal)
         note_mishap(instance, "refusal", job.slot.pipeline, result.refusal)

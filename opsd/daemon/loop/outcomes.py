@@ -103,7 +103,7 @@ def _after_make(instance: Instance, job: Job, outcome: Outcome) -> str:
     if change.event is Event.MADE and change.product and not stays_withdrawn:
         _owe_product(instance, job, change.product)
     if change.event is Event.EMPTY and slot.product:
-        take_back(instance, [slot], change.reason, "opsd")
+        take_back(instance, [slot], change.reason, "opsd", lasting=False)
     _look_again(instance, job, outcome, change.event)
     if change.event is Event.EMPTY and not slot.issued and not stays_withdrawn:
         # Only the margin of a neighbour reached this slot.
@@ -123,6 +123,8 @@ def _change(instance: Instance, job: Job, outcome: Outcome, slot: Slot, request:
         product = outcome.product[0]
         if is_cancelled and not outcome.scenes:
             return Change(Event.CANCELLED)
+        if instance.control(slot.id.pipeline).withdrawn != job.withdrawn:
+            return Change(Event.WOKEN, rerun=True)
         if instance.is_paused(slot.id.pipeline):
             return Change(Event.HELD, HELD)
         return Change(Event.MADE, "; ".join(filter(None, [product.degraded, outcome.note])), product=product)

@@ -57,7 +57,7 @@ def _decide_on_granules(
     lacking = ", ".join(chosen.lacking(present, needs_all))
     files = tuple(item for item, kind in usable.items() if kind in chosen.kinds)
 
-    has_run = bool(scene) or slot.state is State.FAILED
+    has_run = bool(scene or slot.product) or slot.state is State.FAILED
     has_news = any(item.state is InputState.NEW for item in files)
     if not lacking and (slot.rerun or has_news or not has_run):
         return Run(files, Least.ALL if needs_all else Least.REQUIRED)

@@ -33,7 +33,8 @@ def sweep(instance: Instance) -> None:
 def sweep_blobs(instance: Instance) -> None:
     """Keep what the store still lacks, and the scenes that live work will read."""
     since = instance.clock.now() - timedelta(days=instance.config.retention.cache_days)
-    keep = {entry.payload.get("sha256") for entry in outbox.first(instance.ledger, Lane.STORE)}
+    keep = {entry.payload.get("sha256") for entry in outbox.entries(instance.ledger, Lane.STORE)}
+    keep |= inputs.unmerged(instance.ledger)
     configured = instance.config.series()
     for series in configured:
         oldest = series.at(PIPELINES[series.pipeline].calendar.floor(since))
@@ -99,5 +100,7 @@ def _expire(instance: Instance, series: Series) -> None:
     if retention.product_days:
         cutoff = min(anchor - timedelta(days=retention.product_days), instance.open_since())
         for slot in slots.stored_before(ledger, series, cutoff, EXPIRIES_PER_SWEEP):
-            instance.advance(slot.id, Change(Event.EXPIRED, f"deleted after {retention.product_days:g} days"))
-            outbox.add(ledger, OutboxEntry(Kind.EXPIRY, slot.id, keys.product_key(*slot.id), {}, REQUESTED))
+            reason = f"deleted after {retention.product_days:g} days"
+            instance.advance(slot.id, Change(Event.EXPIRED, reason))
+            note = {"revision": slot.issued, "reason": reason}
+            outbox.add(ledger, OutboxEntry(Kind.EXPIRY, slot.id, keys.product_key(*slot.id), note, REQUESTED))

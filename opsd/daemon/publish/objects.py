@@ -1,101 +1,92 @@
-"""Carrying out what the outbox owes. Each step may be done twice, after a crash, with the same effect."""
+"""Carrying out an entry of the outbox. Each step may be done twice, after a crash, with the same effect."""
 
 import hashlib
 import json
 from pathlib import Path
 
-from opsd.errors import OpsdError, StoreError
+from opsd.errors import DamagedMetadataError, OpsdError
 from opsd.ledger.outbox import Kind, OutboxEntry
 from opsd.pipelines import PIPELINES
 from opsd.processing import keys
 from opsd.processing.archive import read_blob
 from opsd.storage.store import Store
 
-FORMAT_VERSION = 1
-
-
-class ForeignStoreError(OpsdError):
-    """The store belongs to another ledger, so nothing may be written to it."""
-
-    def __str__(self) -> str:
-        return (
-            "the store belongs to another opsd ledger; give this instance a prefix of its own or, "
-            "if the old ledger is lost, see `opsd ledger rebuild --help`"
-        )
-
 
 class LostBlobError(OpsdError):
     """A staged file was deleted or damaged before it reached the store."""
 
 
-def owner_of(store: Store) -> str | None:
-    data = store.get(keys.OWNER)
+def deliver(store: Store, blobs: Path, entry: OutboxEntry) -> None:
+    match entry.kind:
+        case Kind.SCENE:
+            if not (entry.attempts and _is_stored(metadata_of(store, entry.key), entry)):
+                store.put(entry.key, _staged(blobs, entry), entry.payload)
+        case Kind.PRODUCT:
+            _publish(store, blobs, entry)
+        case Kind.WITHDRAWAL:
+            _withdraw(store, entry)
+        case Kind.EXPIRY:
+            if entry.payload:
+                _put_document(store, keys.note_key(entry.key, entry.payload["revision"], keys.EXPIRED), entry)
+            store.delete(entry.key)
+        case Kind.CONTROL | Kind.LATEST if entry.payload:
+            _put_document(store, entry.key, entry)
+        case Kind.LATEST:
+            store.delete(entry.key)
+
+
+def metadata_of(store: Store, key: str) -> dict[str, str] | None:
+    """Damaged metadata counts as lost, so that the object can still be replaced or withdrawn."""
     try:
-        return None if data is None else json.loads(data)["ledger"]
-    except (ValueError, KeyError, TypeError):
-        return "unknown"
+        return store.head(key)
+    except DamagedMetadataError:
+        return {}
 
 
-def claim(store: Store, ledger_id: str, by_force: bool = False) -> None:
-    """Mark an unowned store as this ledger's. Conditional puts are not trusted, so the mark is read back."""
-    owner = owner_of(store)
-    if owner is None or by_force:
-        store.put(keys.OWNER, json.dumps({"format_version": FORMAT_VERSION, "ledger": ledger_id}).encode())
-        owner = owner_of(store)
-    if owner is None:
-        raise StoreError("the store did not keep what was written to it")
-    if owner != ledger_id:
-        raise ForeignStoreError
-
-
-def deliver(store: Store, blobs: Path, owed: OutboxEntry) -> None:
-    if owed.kind is Kind.SCENE:
-        store.put(owed.key, _staged(blobs, owed), owed.payload)
-    elif owed.kind is Kind.PRODUCT:
-        _publish(store, blobs, owed)
-    elif owed.kind is Kind.LATEST and owed.payload:
-        store.put(owed.key, json.dumps(owed.payload, indent=1).encode())
-    else:
-        if owed.kind is Kind.WITHDRAWAL:
-            _keep_withdrawn(store, owed)
-        store.delete(owed.key)
-
-
-def _publish(store: Store, blobs: Path, owed: OutboxEntry) -> None:
-    stored = store.head(owed.key)
-    if stored is not None and stored.get("sha256") == owed.payload["sha256"]:
+def _publish(store: Store, blobs: Path, entry: OutboxEntry) -> None:
+    stored = metadata_of(store, entry.key)
+    if _is_stored(stored, entry):
         return
-    data = _staged(blobs, owed)
-    if stored is not None and PIPELINES[owed.slot.pipeline].keeps_revisions:
-        _keep(store, owed.key, stored)
-    store.put(owed.key, data, owed.payload)
+    data = _staged(blobs, entry)
+    if stored is not None and PIPELINES[entry.slot.pipeline].keeps_revisions:
+        _keep(store, entry.key, stored)
+    store.put(entry.key, data, entry.payload)
 
 
-def _keep(store: Store, key: str, metadata: dict[str, str]) -> str | None:
-    """Copy a product to `revisions/`, and give its key there. Nothing there is ever overwritten."""
+def _withdraw(store: Store, entry: OutboxEntry) -> None:
+    """The note comes first, and also for a slot without a product: a new ledger learns from it."""
+    stored = metadata_of(store, entry.key)
+    revision = int((stored or {}).get("revision", entry.payload.get("revision", 0)))
+    _put_document(store, keys.note_key(entry.key, revision, keys.WITHDRAWN), entry)
+    if stored is not None:
+        _keep(store, entry.key, stored)
+        store.delete(entry.key)
+
+
+def _keep(store: Store, key: str, metadata: dict[str, str]) -> None:
+    """Copy a product to `revisions/`. Nothing there is ever overwritten."""
     data = store.get(key)
     if data is None:
-        return None
+        return
     sha256 = hashlib.sha256(data).hexdigest()
     kept = keys.revision_key(key, int(metadata.get("revision", 0)))
-    earlier = store.head(kept)
-    if earlier is not None and earlier.get("sha256", sha256) != sha256:
-        # A crash came between a file and its metadata, or a restored ledger gave out a number twice.
-        kept = kept.replace(".nc", f"_{sha256[:8]}.nc")
+    # Bytes that are damaged, or that a crash parted from their metadata, must not pass for that revision.
+    claims = {metadata.get("sha256"), (metadata_of(store, kept) or {}).get("sha256", sha256)}
+    if claims != {sha256}:
+        kept = f"{kept.removesuffix('.nc')}_{sha256[:8]}.nc"
     store.put(kept, data, metadata | {"sha256": sha256})
-    return kept
 
 
-def _keep_withdrawn(store: Store, owed: OutboxEntry) -> None:
-    stored = store.head(owed.key)
-    if stored is not None and (kept := _keep(store, owed.key, stored)):
-        store.put(kept.removesuffix(".nc") + keys.WITHDRAWN, json.dumps(owed.payload, indent=1).encode())
+def _put_document(store: Store, key: str, entry: OutboxEntry) -> None:
+    store.put(key, json.dumps(entry.payload, indent=1).encode())
 
 
-def _staged(blobs: Path, owed: OutboxEntry) -> bytes:
-    data = read_blob(blobs, owed.payload["sha256"])
+def _is_stored(metadata: dict[str, str] | None, entry: OutboxEntry) -> bool:
+    return metadata is not None and metadata.get("sha256") == entry.payload["sha256"]
+
+
+def _staged(blobs: Path, entry: OutboxEntry) -> bytes:
+    data = read_blob(blobs, entry.payload["sha256"])
     if data is None:
-        raise LostBlobError(
-            f"the staged copy of {owed.key} was lost; `opsd reprocess --from-raw` makes it again"
-        )
+        raise LostBlobError(f"the staged copy of {entry.key} was lost, and is made again")
     return data

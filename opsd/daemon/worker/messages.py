@@ -8,6 +8,7 @@ from typing import Any
 
 from opsd.contract.intake import Least, Mode
 from opsd.contract.pipeline import Pipeline
+from opsd.ledger.facts import WithdrawnHours
 from opsd.ledger.inputs import Input
 from opsd.ledger.scenes import SceneRecord
 from opsd.ledger.slots import ProductRecord
@@ -58,6 +59,7 @@ class Job:
     mode: Mode = Mode.ADD
     least: Least = Least.REQUIRED
     scenes: dict[SlotId, SceneRecord] = field(default_factory=dict)
+    withdrawn: tuple[WithdrawnHours, ...] = ()
     # The first that is valid for the scene serves.
     models: tuple[Bundle, ...] = ()
     overridden: frozenset[str] = frozenset()

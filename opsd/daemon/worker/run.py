@@ -9,7 +9,6 @@ import xarray as xr
 from opsd.contract.intake import Granules
 from opsd.contract.scenes import Scenes, suspicion_of
 from opsd.daemon.worker.messages import Job, Outcome, Result, Task
-from opsd.digests import fingerprint
 from opsd.errors import OpsdError, StoreError, describe
 from opsd.formats.netcdf import to_bytes, values_digest
 from opsd.ledger.scenes import SceneRecord
@@ -17,7 +16,7 @@ from opsd.ledger.slots import WITHOUT_MODEL, ProductRecord
 from opsd.processing import granules, make
 from opsd.processing.archive import Archive
 from opsd.processing.files import FileReader
-from opsd.processing.fingerprints import no_model_advice, product_recipe, scene_recipe
+from opsd.processing.fingerprints import no_model_advice, product_fingerprint, product_recipe, scene_recipe
 from opsd.processing.ingest import ingest
 from opsd.registry.bundle import choose_model
 
@@ -70,7 +69,7 @@ def _run(job: Job, reader: FileReader, outcome: Outcome) -> Result:
 
 def _make(job: Job, scenes: Scenes, reader: FileReader, outcome: Outcome) -> Result:
     with reader.stage("prepare"):
-        scene = make.compose(job.slot, scenes, job.settings)
+        scene = make.compose(job.slot, scenes, job.settings, job.withdrawn)
     if scene is None:
         outcome.note = f"the {job.pipeline.calendar.unit} holds no observations"
         return Result.EMPTY
@@ -91,7 +90,7 @@ def _make(job: Job, scenes: Scenes, reader: FileReader, outcome: Outcome) -> Res
         record = outcome.scenes[job.slot][0] if outcome.scenes else job.scenes[job.slot]
         recipe = product_recipe(job.pipeline, job.settings, record.recipe)
         digest = record.digest if scene is scenes[job.slot] else values_digest(scene)
-        mark = fingerprint(digest, record.traits, model, recipe)
+        mark = product_fingerprint(digest, record.traits, model, recipe)
         degraded = suspicion_of(scene) or granules.shortfall(intake, scenes[job.slot], job.settings)
         if mark == job.current:
             return Result.UNCHANGED

@@ -1,7 +1,7 @@
 """The stations pipeline as the daemon knows it."""
 
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from opsd.contract.intake import TableReader, Tables
@@ -9,7 +9,7 @@ from opsd.contract.pipeline import Need, Pipeline
 from opsd.contract.scenes import Scenes
 from opsd.contract.serving import Plotting, Serving
 from opsd.contract.training import Evaluation, Training
-from opsd.pipelines.stations.settings import StationSettings
+from opsd.pipelines.stations.settings import Period, StationSettings
 from opsd.series import MONTHLY, Series, SlotId
 from opsd.settings.base import PipelineSettings
 from opsd.times import HOUR
@@ -47,6 +47,11 @@ def _measured_hours(product: "Dataset") -> list[int]:
     from opsd.pipelines.stations.product import measured_hours
 
     return measured_hours(product)
+
+
+def _excluding(settings: StationSettings, start: datetime, end: datetime, reason: str) -> StationSettings:
+    period = Period.model_validate({"from": start, "to": end, "reason": reason})
+    return settings.model_copy(update={"exclude": (*settings.exclude, period)})
 
 
 def _reader() -> TableReader[StationSettings]:
@@ -87,6 +92,7 @@ PIPELINE = Pipeline(
     intake=Tables(_reader),
     needs=_needs,
     compose=_compose,
+    excluding=_excluding,
     prepare_version=1,
     algorithm_version=2,
     scene_settings=_READING,
