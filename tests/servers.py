@@ -17,6 +17,9 @@ import pytest
 
 from opsd.settings.base import Location
 
+# Far beyond any honest run, even on a busy machine: it only turns a hang into a failure.
+LIMIT_SECONDS = 900
+
 
 def program(name):
     return shutil.which(name) or pytest.skip(f"{name} is not installed")
@@ -28,9 +31,8 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_until(condition, seconds=180):
-    """The limit is far beyond any honest run: it only turns a hang into a failure."""
-    deadline = time.monotonic() + seconds
+def wait_until(condition):
+    deadline = time.monotonic() + LIMIT_SECONDS
     while not (value := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
@@ -47,7 +49,7 @@ def is_alive(process):
 def fetch(url):
     """Status and text; the status is 0 if nothing answers."""
     try:
-        with urlopen(url, timeout=30) as response:
+        with urlopen(url, timeout=LIMIT_SECONDS) as response:
             return response.status, response.read().decode(errors="replace")
     except HTTPError as error:
         return error.code, error.read().decode()

@@ -22,7 +22,7 @@ from opsd.processing.archive import Archive
 from opsd.simulate.files import simulate
 from opsd.storage.store import open_store
 from opsd.times import HOUR, format_time
-from tests.servers import wait_until
+from tests.servers import LIMIT_SECONDS, wait_until
 
 NOON = datetime(2025, 1, 15, 12, tzinfo=UTC)
 BOX = {"south": 34, "north": 36, "west": 126, "east": 128}
@@ -78,7 +78,7 @@ class Rig:
 
     def opsd(self, *arguments, status=0):
         """Run a command in a process of its own, on the real clock."""
-        done = subprocess.run(self._command(arguments), capture_output=True, text=True, timeout=600)
+        done = subprocess.run(self._command(arguments), capture_output=True, text=True, timeout=LIMIT_SECONDS)
         assert status in (None, done.returncode), done.stdout + done.stderr
         return Answer(done.returncode, done.stdout, done.stderr)
 

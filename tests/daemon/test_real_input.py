@@ -10,7 +10,7 @@ import pandas as pd
 from opsd.formats.netcdf import from_bytes
 from opsd.times import HOUR
 from tests.daemon.rig import STATION, TW3
-from tests.servers import new_bucket, wait_until
+from tests.servers import LIMIT_SECONDS, new_bucket, wait_until
 
 BUSH = STATION.format("BushCabin", "BushCabin", 55.8623, -3.2058, 189, "+00:00")
 TW3_COLUMNS = {"Ta": "TA", "RH": "RH", "WS": "WS", "SWC": "SWC_1_1_1", "Ts": "TS_1_1_1", "Rn": "NETRAD"}
@@ -64,7 +64,7 @@ def test_station_files_become_gap_filled_products_in_a_bucket(live, real_data, s
         wait_until(lambda: len(live.logged("product_published")) > before and settled(live))
         peak_kb = int(Path(f"/proc/{daemon.pid}/status").read_text().split("VmHWM:")[1].split()[0])
         daemon.terminate()
-        assert daemon.wait(120) == 0
+        assert daemon.wait(LIMIT_SECONDS) == 0
     revised = [event["key"] for event in live.logged("product_published")[before:]]
     assert revised == ["stations/BushCabin/2026/BushCabin_202605.nc"]
     assert (live.logged("input_refused"), live.run().events("run_finished")) == ([], [])

@@ -9,7 +9,7 @@ import psutil
 
 from opsd.times import HOUR, floor_hour
 from tests.daemon.rig import NOON, PROFILES, TROPOPAUSE, TW3, sample
-from tests.servers import fetch, is_alive, new_bucket, wait_until
+from tests.servers import LIMIT_SECONDS, fetch, is_alive, new_bucket, wait_until
 
 
 def test_the_daemon_publishes_takes_commands_and_drains(live, moto_endpoint):
@@ -32,7 +32,7 @@ def test_the_daemon_publishes_takes_commands_and_drains(live, moto_endpoint):
         wait_until(lambda: len(live.logged("run_finished")) > 2)
         children = psutil.Process(daemon.pid).children()
         daemon.terminate()
-        assert daemon.wait(120) == 0
+        assert daemon.wait(LIMIT_SECONDS) == 0
     assert live.logged("daemon_stopped")[0]["unsent"] == 0
     assert len(live.logged("product_published")) == len(live.logged("run_finished"))
     wait_until(lambda: not any(map(is_alive, children)))

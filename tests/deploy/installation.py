@@ -11,7 +11,7 @@ from pathlib import Path
 from hatchling.builders.wheel import WheelBuilder
 
 from tests.daemon.rig import Rig
-from tests.servers import program
+from tests.servers import LIMIT_SECONDS, program
 
 ROOT = Path(__file__).parents[2]
 DAEMON, OPERATOR, STRANGER = 64101, 64102, 64103
@@ -78,7 +78,7 @@ class Installation(Rig):
         address.unlink(missing_ok=True)
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
             channel.bind(str(address))
-            channel.settimeout(240)
+            channel.settimeout(LIMIT_SECONDS)
             address.chmod(0o777)
             with (self.folder / "daemon.log").open("w") as log:
                 command = as_user(uid, *self.directives("ExecStart"))
@@ -91,6 +91,8 @@ class Installation(Rig):
                 process.wait()
 
     def _finish(self, command, status):
-        done = subprocess.run(command, capture_output=True, text=True, env=BARE, cwd="/", timeout=600)
+        done = subprocess.run(
+            command, capture_output=True, text=True, env=BARE, cwd="/", timeout=LIMIT_SECONDS
+        )
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout + done.stderr

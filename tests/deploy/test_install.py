@@ -22,7 +22,7 @@ from opsd.times import HOUR, floor_hour
 from tests.daemon.rig import BOX, PROFILES
 from tests.deploy.installation import DAEMON, OPERATOR, ROOT, STRANGER, Installation, as_user
 from tests.pipelines.profiles.stand_in import stand_in
-from tests.servers import fetch, program, wait_until
+from tests.servers import LIMIT_SECONDS, fetch, program, wait_until
 
 LAST_HOUR = floor_hour(datetime.now(UTC)) - HOUR
 
@@ -64,10 +64,10 @@ def running(site):
         assert daemon.poll() is None, (site.folder / "daemon.log").read_text()
         assert messages.get() == "READY=1"
         daemon.url = f"http://{wait_until(lambda: site.logged('daemon_started'))[0]['listen']}"
-        yield daemon, lambda: messages.get(timeout=240)
+        yield daemon, lambda: messages.get(timeout=LIMIT_SECONDS)
         daemon.terminate()
-        assert messages.get(timeout=240) == "STOPPING=1"
-        assert daemon.wait(240) == 0
+        assert messages.get(timeout=LIMIT_SECONDS) == "STOPPING=1"
+        assert daemon.wait(LIMIT_SECONDS) == 0
 
 
 def status(site):
@@ -101,7 +101,7 @@ def test_the_daemon_publishes_and_tells_systemd(site):
     with running(site) as (daemon, next_message):
         assert Path(f"/proc/{daemon.pid}").stat().st_uid == DAEMON
         assert fetch(f"{daemon.url}/healthz") == fetch(f"{daemon.url}/readyz") == (200, "ok\n")
-        assert all(daemon.pings.acquire(timeout=240) for _ in range(3))
+        assert all(daemon.pings.acquire(timeout=LIMIT_SECONDS) for _ in range(3))
         wait_until(lambda: fetch(f"{daemon.url}/pictures/tropopause.png")[0] == 200)
         assert not [line for line in (site.folder / "daemon.log").read_text().splitlines() if line[0] != "{"]
 

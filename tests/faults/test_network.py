@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from opsd.times import HOUR
 from tests.daemon.rig import NOON, granules, sample
-from tests.servers import fetch, wait_until, web_server
+from tests.servers import LIMIT_SECONDS, fetch, wait_until, web_server
 
 SECRET = "hunter2-of-the-hub"
 
@@ -96,7 +96,7 @@ def test_a_source_that_hangs_holds_up_no_other_and_no_key_is_shown(rig, bucket):
 
     def hub(path, body):
         if path.startswith("/hanging"):
-            released.wait(240)
+            released.wait(LIMIT_SECONDS)
         if path == f"/sound/2025011512?authKey={SECRET}":
             return 200, granule.read_bytes()
         return (404 if path.startswith("/sound") else 500), f"no {path}".encode()

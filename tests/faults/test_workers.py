@@ -1,6 +1,7 @@
 """Files that crash or hang their worker, a full disk, and a clock that jumps."""
 
 import resource
+import signal
 
 from opsd.times import HOUR
 from tests.daemon.rig import NOON, sample
@@ -9,19 +10,34 @@ from tests.servers import fetch, wait_until
 
 
 def test_a_file_that_crashes_its_worker_is_refused_and_a_hung_worker_is_replaced(rig, bucket):
-    rig.configure(store=bucket, run_timeout_seconds=15)
+    rig.configure(store=bucket)
     (poison,) = rig.deliver(rename=lambda name: f"crashing_{name}")
-    rig.deliver(NOON - HOUR, rename=lambda name: f"hanging_{name}")
+    rig.deliver(NOON - HOUR)
     with rig.daemon() as daemon:
         rig.drain(daemon)
-        assert sample(fetch(f"{daemon.url}/metrics")[1], "opsd_worker_restarts_total") >= 4
         (refusal,) = rig.logged("input_refused")
         assert (refusal["file"], refusal["reason"]) == (str(poison), "crashed")
-        assert any("no answer" in run.get("note", "") for run in rig.logged("run_finished"))
         assert rig.revisions() == {"20250115T1100Z": 1}
+        assert 'alertname="OpsdWorkersDying"' in fetch(f"{daemon.url}/metrics")[1]
+
+        # The short limit holds for the hanging file alone, so no sound run has to beat it.
+        reload(rig, daemon, store=bucket, run_timeout_seconds=2)
+        (hanging,) = rig.deliver(NOON - 2 * HOUR, rename=lambda name: f"hanging_{name}")
+        wait_until(lambda: any("no answer" in run.get("note", "") for run in rig.logged("run_finished")))
+        reload(rig, daemon, store=bucket)
+        hanging.touch()
         rig.deliver()
         rig.drain(daemon)
-        assert (rig.slot(NOON).state, len(workers_of(daemon))) == ("published", 1)
+        assert sample(fetch(f"{daemon.url}/metrics")[1], "opsd_worker_restarts_total") >= 4
+        assert [rig.slot(hour).state for hour in (NOON - 2 * HOUR, NOON)] == ["published"] * 2
+        assert len(workers_of(daemon)) == 1
+
+
+def reload(rig, daemon, **settings):
+    before = len(rig.logged("configuration_reloaded"))
+    rig.configure(**settings)
+    daemon.send_signal(signal.SIGHUP)
+    wait_until(lambda: len(rig.logged("configuration_reloaded")) > before)
 
 
 def limit_file_size(pids, size):

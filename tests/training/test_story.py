@@ -86,10 +86,10 @@ def test_a_site_earns_its_model(tmp_path):
 
         site.opsd("models", "activate", model)
         wait_until(lambda: len(site.logged("product_published")) > len(HOURS))
-        assert site.states() == ["published"] * len(HOURS)
+        wait_until(lambda: site.states() == ["published"] * len(HOURS))
         assert site.product(HOURS[0]).attrs["model"] == model
         assert metric("opsd_model_candidate_waiting") == 0
-        assert site.store.head(f"models/{model}/manifest.json")
+        wait_until(lambda: site.store.head(f"models/{model}/manifest.json"))
 
         # The hours that it was trained on are not scored, which leaves those that the gate saw.
         shown = site.json("models", "show", model)
