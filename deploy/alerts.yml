@@ -86,6 +86,11 @@ groups:
         annotations:
           summary: "The newest {{ $labels.pipeline }} product covers much less than is usual."
           runbook_url: docs/runbook.md#opsdcoveragedropped
+      - alert: OpsdImageSuspect
+        expr: opsd_problem{alertname="OpsdImageSuspect"}
+        annotations:
+          summary: "The newest {{ $labels.pipeline }} product is from an image that is frozen or has jumped."
+          runbook_url: docs/runbook.md#opsdimagesuspect
       - alert: OpsdProductDegraded
         expr: opsd_problem{alertname="OpsdProductDegraded"}
         for: 3h

@@ -57,6 +57,8 @@ class ProductRecord(Stored):
     drift: float | None = None
     # How it falls short of a product from complete input.
     degraded: str = ""
+    # Whether that is because its imagery is frozen or has jumped.
+    suspect: bool = False
     # Of a product of many hours: a hexadecimal number whose bit N says that hour N has an accepted value.
     measured: str = ""
 

@@ -62,6 +62,7 @@ class Rule(Enum):
     PRODUCT_STALE = "OpsdProductStale", Severity.CRITICAL, "Late"
     NOT_POLLING = "OpsdNotPolling", Severity.CRITICAL, "Not polling"
     PAUSED = "OpsdPaused", Severity.WARNING, "Paused"
+    IMAGE_SUSPECT = "OpsdImageSuspect", Severity.WARNING, "Suspect image"
     SOURCE_DOWN = "OpsdSourceDown", Severity.WARNING, "Source down"
     STATION_SILENT = "OpsdStationSilent", Severity.WARNING, "Station silent"
     STATION_GAPS = "OpsdStationGaps", Severity.WARNING, "Gaps"
@@ -232,7 +233,9 @@ def _quality(pipeline: PipelineStatus, now: datetime) -> Iterator[Problem]:
     if newest.drift and newest.drift > DRIFT_LIMIT:
         message = f"{newest.drift:.0%} of the newest product is from input unlike the training data"
         yield Rule.INPUT_DRIFT.found(message)
-    if newest.lacks_input:
+    if newest.suspect:
+        yield Rule.IMAGE_SUSPECT.found(f"the newest product is from a suspect image, {newest.degraded}")
+    elif newest.lacks_input:
         yield Rule.DEGRADED.found(f"the newest product is degraded: {newest.degraded}")
 
 

@@ -48,6 +48,7 @@ class SlotStatus:
     revision: int | None = None
     model: str | None = None
     degraded: str | None = None
+    suspect: bool | None = None
     coverage: float | None = None
     filled: float | None = None
     drift: float | None = None

@@ -308,6 +308,8 @@ def _model(instance: Instance, bundle: Bundle) -> ModelStatus:
     ratios = [one["rmse"] / one["baseline_rmse"] for one in scored]
     origin = "simulated held-out" if manifest.validity.simulated else "held-out"
     skill = f"RMSE on {origin} data is {geometric_mean(ratios):.2f} of the baseline's." if ratios else ""
+    if manifest.stand_in:
+        skill = f"It learnt from this: {manifest.data}"
     return ModelStatus(
         bundle.id, manifest.validity.describe(), skill, instance.registry.overridden(bundle.id)
     )

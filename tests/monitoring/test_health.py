@@ -5,6 +5,7 @@ import shutil
 from datetime import timedelta
 from types import SimpleNamespace
 
+import h5py
 import pytest
 import yaml
 
@@ -249,6 +250,14 @@ def the_sector_shrinks(rig, monkeypatch):
     rig.deliver(NOON - HOUR)
     rig.run()
     next_hour_has(rig, monkeypatch, coverage=0.3)
+
+
+@failure("Suspect image", "ImageSuspect")
+def the_receiver_repeats_a_scan(rig, monkeypatch):
+    (old,), (new,) = rig.deliver(), rig.deliver(NOON + HOUR)
+    with h5py.File(old) as source, h5py.File(new, "r+") as file:
+        file["NOMChannel10"][:] = source["NOMChannel10"][:]
+    later(rig, HOUR)
 
 
 @failure("Input drifts", "InputDrift")

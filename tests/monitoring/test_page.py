@@ -72,7 +72,7 @@ def test_it_shows_hours_picture_model_and_requests_until_a_withdrawal(rig, visit
         assert page.eval_on_selector("#tropopause img", "picture => picture.naturalWidth") > 400
         assert page.inner_text("figcaption") == "2025-01-15 12:00 UTC"
         assert rig.latest()["model"] in page.inner_text("#tropopause")
-        assert "RMSE on simulated held-out data" in page.inner_text("#tropopause")
+        assert "It learnt from this: Radiances computed" in page.inner_text("#tropopause")
         assert page.locator("script, form, button, input").count() == 0
         assert page.request.post(page.url).status == 501
 
