@@ -46,6 +46,11 @@ groups:
         annotations:
           summary: "Notifications wait for the webhook."
           runbook_url: docs/runbook.md#opsdwebhookfailing
+      - alert: OpsdNoticesSetAside
+        expr: opsd_problem{alertname="OpsdNoticesSetAside"}
+        annotations:
+          summary: "The webhook has refused notices, so its consumer has not been told."
+          runbook_url: docs/runbook.md#opsdnoticessetaside
       - alert: OpsdConfigurationRefused
         expr: opsd_problem{alertname="OpsdConfigurationRefused"}
         annotations:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from opsd.monitoring.status import PipelineStatus, Status
 
 app = typer.Typer()
+_WITHDRAWALS_SHOWN = 3
 _SYMBOLS = {
     "published": "#",
     "degraded": "d",
@@ -167,6 +168,8 @@ def _print_pipeline(pipeline: "PipelineStatus") -> None:
         _line("learning", row.station, row.summary)
     for name, station in pipeline.stations.items():
         _line("station", name, f"last observation {_when(station.last_observation)}")
+        for hours in station.withdrawn[-_WITHDRAWALS_SHOWN:]:
+            _line("withdrawn", name, f"{_when(hours.start)} to {_when(hours.end)}", hours.reason)
     for slot in pipeline.problems:
         _line(slot.state, slot.station, format_time(slot.slot), slot.reason)
     for file in pipeline.files:

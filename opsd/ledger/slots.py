@@ -154,10 +154,10 @@ def follow_clock_back(ledger: Ledger, now: datetime, live_since: datetime) -> No
     ledger.run(sql, AT_ONCE, live_since)
 
 
-def newest_product(ledger: Ledger, series: Series) -> Slot | None:
+def newest_product(ledger: Ledger, series: Series, until: datetime = LATEST) -> Slot | None:
     sql = """SELECT * FROM slots INDEXED BY slots_stored WHERE pipeline = ? AND station = ?
-             AND product IS NOT NULL ORDER BY slot DESC LIMIT 1"""
-    return next(map(_slot, ledger.rows(sql, *series)), None)
+             AND product IS NOT NULL AND slot <= ? ORDER BY slot DESC LIMIT 1"""
+    return next(map(_slot, ledger.rows(sql, *series, until)), None)
 
 
 def stored_before(ledger: Ledger, series: Series, cutoff: datetime, count: int) -> list[Slot]:

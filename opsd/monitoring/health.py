@@ -79,6 +79,7 @@ class Rule(Enum):
     TRAINING_TROUBLE = "OpsdTrainingTrouble", Severity.WARNING, "Training trouble"
     OBJECTS_UNSENT = "OpsdObjectsUnsent", Severity.WARNING, "Objects unsent"
     WEBHOOK_FAILING = "OpsdWebhookFailing", Severity.WARNING, "Webhook failing"
+    NOTICES_SET_ASIDE = "OpsdNoticesSetAside", Severity.WARNING, "Notices refused"
     WORKERS_DYING = "OpsdWorkersDying", Severity.WARNING, "Workers dying"
     DISK_LOW = "OpsdDiskLow", Severity.WARNING, "Disk low"
     CONFIGURATION_REFUSED = "OpsdConfigurationRefused", Severity.WARNING, "Reload refused"
@@ -176,6 +177,9 @@ def _delivery(status: Status) -> Iterator[Problem]:
     if webhook.error and webhook.unsent:
         waiting = f"{webhook.unsent} notifications wait"
         yield Rule.WEBHOOK_FAILING.found(f"the webhook fails, and {waiting}: {webhook.error}")
+    if webhook.set_aside:
+        message = f"the webhook has refused {webhook.set_aside} notices; `opsd notices` lists them"
+        yield Rule.NOTICES_SET_ASIDE.found(message)
 
 
 def _timeliness(pipeline: PipelineStatus, now: datetime) -> Iterator[Problem]:

@@ -126,6 +126,10 @@ class _Collector(Collector):
             "store_up": ("0 while writing to the store fails.", not status.store.error),
             "unsent_objects": ("Objects that wait for the store.", status.store.unsent),
             "unsent_notifications": ("Notifications that wait for the webhook.", status.webhook.unsent),
+            "set_aside_notifications": (
+                "Notifications that the webhook has refused.",
+                status.webhook.set_aside,
+            ),
             "request_slots_left": ("Slots that requests have yet to do.", slots_left),
         }
         for name, (meaning, value) in plain.items():

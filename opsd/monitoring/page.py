@@ -52,7 +52,9 @@ def _strip(instance: Instance, series: Series, status: Status, shown: list[datet
         index = (hour - month) // HOUR
         is_ahead = (station.last_observation or hour) <= hour
         is_empty = (marks := measured[month]) and marks[index : index + 1] != "1"
-        if is_ahead or (is_empty and months[month].state is State.PUBLISHED):
+        if withdrawal := next((one for one in station.withdrawn if one.start <= hour < one.end), None):
+            strip[position] = replace(strip[position], state=State.WITHDRAWN, reason=withdrawal.reason)
+        elif is_ahead or (is_empty and months[month].state is State.PUBLISHED):
             may_come = is_ahead and status.time - hour <= station.silent_hours * HOUR
             state = State.WAITING if may_come else State.MISSING
             strip[position] = replace(strip[position], state=state, reason="it has no accepted value")

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from opsd.daemon.instance import Instance
 from opsd.ledger import facts, outbox, slots
+from opsd.ledger.facts import WithdrawnHours
 from opsd.ledger.outbox import Kind
 from opsd.ledger.slots import ProductRecord, Slot, State
 from opsd.monitoring.slots import SlotStatus
@@ -28,6 +29,7 @@ class StationStatus:
     # How many of the last RECENT_HOURS before that lie in gaps longer than `silent_hours`.
     gap_hours: int
     silent_hours: float
+    withdrawn: list[WithdrawnHours]
     newest: SlotStatus | None
 
 
@@ -36,13 +38,15 @@ def read_station(
 ) -> StationStatus:
     last_row = facts.OBSERVED.get(instance.ledger, series.name)
     published = _published_until(instance, series, newest, last_row)
-    accepted = filter(None, [published, _unpublished_until(instance, series, last_row)])
+    withdrawn = [one for one in instance.control(series.pipeline).withdrawn if one.station == series.station]
+    accepted = filter(None, [published, _unpublished_until(instance, series, last_row, withdrawn)])
     return StationStatus(
         last_row=last_row,
         last_observation=max(accepted, default=None),
         published_until=published,
         gap_hours=_gap_hours(instance, newest, silent_hours) if newest else 0,
         silent_hours=silent_hours,
+        withdrawn=withdrawn,
         newest=SlotStatus.of(newest) if newest else None,
     )
 
@@ -58,14 +62,16 @@ def _published_until(
     return next(filter(None, (_until(slot, slot.product, last_row) for slot in earlier)), None)
 
 
-def _unpublished_until(instance: Instance, series: Series, last_row: datetime | None) -> datetime | None:
+def _unpublished_until(
+    instance: Instance, series: Series, last_row: datetime | None, withdrawn: list[WithdrawnHours]
+) -> datetime | None:
     """So that a station is not called silent for what keeps its values from the store."""
     if last_row is None:
         return None
     # A row is stamped with its end, and so may belong to the slot before.
     month = PIPELINES[series.pipeline].calendar.floor(last_row - HOUR)
     slot = slots.get(instance.ledger, series.at(month))
-    if slot.state in _UNJUDGED:
+    if slot.state in _UNJUDGED or any(hours.start < last_row <= hours.end for hours in withdrawn):
         return last_row
     owed = [one for one in outbox.for_key(instance.ledger, product_key(*slot.id)) if one.kind is Kind.PRODUCT]
     return _until(slot, ProductRecord.model_validate(owed[-1].payload), last_row) if owed else None

@@ -50,6 +50,8 @@ class DaemonStatus:
 class WebhookStatus:
     unsent: int
     error: str | None
+    # Notices that it has refused.
+    set_aside: int
 
 
 @dataclass(frozen=True)
@@ -208,7 +210,11 @@ def read_status(instance: Instance, disk_error: str | None = None) -> Status:
             oldest_key=oldest.key if oldest else None,
             oldest_since=progress.unsent_since(instance, oldest) if oldest else None,
         ),
-        webhook=WebhookStatus(outbox.length(ledger, Lane.WEBHOOK), facts.WEBHOOK_ERROR.get(ledger)),
+        webhook=WebhookStatus(
+            outbox.length(ledger, Lane.WEBHOOK),
+            facts.WEBHOOK_ERROR.get(ledger),
+            outbox.length(ledger, Lane.ASIDE),
+        ),
         pipelines={pipeline.name: _pipeline(instance, pipeline, learning) for pipeline in config.pipelines()},
         requests=list(map(RequestStatus.of, requests.running(ledger))),
     )
@@ -218,7 +224,10 @@ def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[Learni
     ledger = instance.ledger
     name = pipeline.name
     now = instance.clock.now()
-    products = {series: slots.newest_product(ledger, series) for series in instance.config.series_of(name)}
+    # One of the future, as after the clock was ahead, must not pass for fresh.
+    products = {
+        series: slots.newest_product(ledger, series, now) for series in instance.config.series_of(name)
+    }
     newest = max(filter(None, products.values()), key=lambda one: (one.id.slot, one.published), default=None)
     schedule = _schedule(instance.config.settings(*next(iter(products))), now)
     backlog = slots.backlog(ledger, name, now)

@@ -25,7 +25,7 @@ from tests.daemon.fixtures import ThreadWorker
 from tests.daemon.rig import NOON, PROFILES, STATION, TROPOPAUSE
 from tests.monitoring.promtool import DEPLOY, promtool
 from tests.registry.bundles import add_candidate
-from tests.servers import free_port
+from tests.servers import free_port, web_server
 
 MINUTE = timedelta(minutes=1)
 DAY = timedelta(days=1)
@@ -122,6 +122,13 @@ def the_newest_product_is_withdrawn(rig, monkeypatch):
     later(rig, MINUTE)
 
 
+@failure("Late", "ProductStale")
+def the_clock_was_ahead_and_the_feed_stops(rig, monkeypatch):
+    rig.deliver(NOON + 5 * DAY)
+    later(rig, 5 * DAY)
+    later(rig, 2 * HOUR - 5 * DAY)
+
+
 @failure("Not polling", "NotPolling")
 def polling_stops(rig, monkeypatch):
     rig.now += 10 * MINUTE
@@ -196,6 +203,14 @@ def the_webhook_is_down(rig, monkeypatch):
     rig.run(status=None)
 
 
+@failure("On time", "NoticesSetAside")
+def the_webhook_refuses_a_notice(rig, monkeypatch):
+    with web_server(lambda path, body: (400, b"no")) as url:
+        rig.configure(webhook=url).deliver(NOON - HOUR)
+        rig.run(status=None)
+    assert rig.metric("opsd_set_aside_notifications") == 1
+
+
 @failure("Files refused", "InputsRefused")
 def three_files_are_foreign(rig, monkeypatch):
     for copy in "abc":
@@ -252,14 +267,6 @@ def the_sector_shrinks(rig, monkeypatch):
     next_hour_has(rig, monkeypatch, coverage=0.3)
 
 
-@failure("Suspect image", "ImageSuspect")
-def the_receiver_repeats_a_scan(rig, monkeypatch):
-    (old,), (new,) = rig.deliver(), rig.deliver(NOON + HOUR)
-    with h5py.File(old) as source, h5py.File(new, "r+") as file:
-        file["NOMChannel10"][:] = source["NOMChannel10"][:]
-    later(rig, HOUR)
-
-
 @failure("Input drifts", "InputDrift")
 def the_input_drifts(rig, monkeypatch):
     next_hour_has(rig, monkeypatch, drift_share=0.6)
@@ -312,7 +319,7 @@ def test_all_agree_on_a_failure(rig, monkeypatch, name):
 
 
 def test_no_rule_lacks_a_failure():
-    below = {"StationSilent", "StationGaps", "PublishingWithoutModel", "ProductDegraded"}
+    below = {"StationSilent", "StationGaps", "PublishingWithoutModel", "ProductDegraded", "ImageSuspect"}
     injected = {alert for _, _, alerts in FAILURES.values() for alert in alerts}
     assert injected | {f"Opsd{name}" for name in below} == {rule.alert for rule in Rule}
 
@@ -343,6 +350,16 @@ def test_what_every_new_site_lacks_is_information_only(rig):
     alerts = {"OpsdPublishingWithoutModel", "OpsdProductDegraded"}
     assert told(rig, "profiles") == (alerts, "On time, without a model")
     rig.opsd("status", "--check")
+
+
+def test_a_frozen_channel_is_a_problem_though_its_product_is_on_time(rig):
+    rig.configure(PROFILES)
+    (old,) = (path for path in rig.deliver(NOON - HOUR, "profiles") if "wv069" in path.name)
+    (new,) = (path for path in rig.deliver(NOON, "profiles") if "wv069" in path.name)
+    with h5py.File(old) as source, h5py.File(new, "r+") as file:
+        file["image_pixel_values"][:] = source["image_pixel_values"][:]
+    rig.run()
+    assert told(rig, "profiles") == ({"OpsdImageSuspect", "OpsdPublishingWithoutModel"}, "Suspect image")
 
 
 def log(rig, *spans, settings=""):
@@ -405,6 +422,18 @@ def test_a_withdrawn_open_month_is_late_and_its_station_is_not_silent(rig):
     rig.run()
     assert station_told(rig) == ({"OpsdProductStale"}, "Late")
     assert set(strip(rig)) == {"withdrawn", "waiting"}
+
+
+def test_withdrawn_hours_are_shown_as_that(rig):
+    log(rig, (60, 0))
+    rig.run()
+    rig.opsd(
+        "withdraw", "stations", "--from", NOON - 5 * HOUR, "--to", NOON, "--reason", "a bird on the mast"
+    )
+    rig.run()
+    assert station_told(rig) == ({"OpsdProductStale"}, "Late")
+    assert strip(rig)[-7:] == ["degraded", *["withdrawn"] * 5, "waiting"]
+    assert "a bird on the mast" in rig.opsd("status").out
 
 
 def test_values_that_wait_for_the_store_are_not_counted_as_published(rig):
