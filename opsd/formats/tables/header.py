@@ -44,6 +44,8 @@ _ROLES = {
 _WHOLE_STAMP = re.compile(
     r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}[ T_]+\d\d?:\d\d.{0,18}|(19|20)\d\d[01]\d[0-3]\d[0-2]\d([0-5]\d)?"
 )
+# Here the first "mm" is the month, and the second the minute.
+_LETTERS = re.compile(r"#?yy(yy)? mm dd hh( m[min])?\b")
 _NUMBER = re.compile(r"-?\d*[.,]?\d+")
 _TIME_OF_DAY = re.compile(r"(?i)\d\d?:\d\d(:\d\d)? ?([ap]m?)?")
 _STAMP_LIKE = re.compile(r"\d|(?:[a-z]{3,9}\.?[ ,-]+){1,2}\d{1,2}\b.*\d\d", re.IGNORECASE)
@@ -143,6 +145,9 @@ def find_header(head: bytes, time_column: str | None) -> Header | None:
     below = (cells for cells in below if cells != names)
     notes = [cells for cells in below if len(cells) > 1 and re.search(r"[^\W\d]|%", "".join(cells))]
     layout, values = _layout(split(above, delimiter), [names, *notes], roles)
+    zones = (stated_offset(text) for text in texts[:number] if re.match(r"(?i)\W*time ?zone\b", text))
+    if layout.utc_offset is None:
+        layout = layout._replace(utc_offset=next(zones, None))
     marker = re.split(r"[\s,\"\ufffd]", names[min(roles.values())])[0].encode()
     end = None if first_row is None else starts[first_row]
     return Header(layout, delimiter, len(names), roles, values, marker, starts[number], end)
@@ -235,6 +240,10 @@ def split(line: str, delimiter: str) -> list[str]:
 
 
 def _time_roles(cells: Sequence[str], time_column: str | None) -> dict[str, int]:
+    if letters := _LETTERS.match(" ".join(cells[:5]).lower()):
+        return dict(
+            zip(("year", "month", "day", "hour", "minute"), range(len(letters[0].split())), strict=False)
+        )
     found: dict[str, int] = {}
     for position, cell in enumerate(cells):
         if time_column and cell.casefold() == time_column.casefold():

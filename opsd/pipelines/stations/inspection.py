@@ -149,7 +149,7 @@ def _column_lines(tables: Sequence[TableReport], heading: str, settings: Station
         elif fate.fate == "unused":
             unused.append(fate.column)
     for fate in fates:
-        if fate.fate in ("assumed", "refused"):
+        if fate.fate in ("assumed", "refused") or (fate.fate == "unused" and fate.variable):
             unit = fate.unit if fate.fate == "assumed" else "..."
             lines.setdefault(
                 fate.variable, f"# {setting_for(fate.variable, fate.column, {'units': unit})}  # {fate.fate}"

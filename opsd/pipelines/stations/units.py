@@ -19,7 +19,7 @@ class Unit(NamedTuple):
 # The first unit of each quantity is the product's.
 UNITS = {
     "temperature": {
-        "degC": Unit(1, 0, "c oc celsius degcelsius centigrade"),
+        "degC": Unit(1, 0, "c oc celsius celcius degcelsius centigrade"),
         "K": Unit(1, -273.15, "degk kelvin"),
         "degF": Unit(5 / 9, -160 / 9, "f of fahrenheit degfahrenheit"),
     },
@@ -35,7 +35,7 @@ UNITS = {
         "cm/s": Unit(0.01),
     },
     "direction": {
-        "degrees": Unit(1, 0, "deg d o on degn degfromnorth degfromn decimaldeg °"),
+        "degrees": Unit(1, 0, "deg degt d o on degn degfromnorth degfromn decimaldeg °"),
         "10 degrees": Unit(10, 0, "10sdeg"),
         "radians": Unit(180 / math.pi, 0, "rad"),
     },
@@ -57,6 +57,7 @@ UNITS = {
         "m": Unit(1, 0, "meter meters metre metres"),
         "cm": Unit(0.01),
         "mm": Unit(0.001),
+        "ft": Unit(0.3048, 0, "feet"),
         "in": Unit(0.0254, 0, "inch inches"),
     },
     "flux": {
@@ -64,6 +65,7 @@ UNITS = {
         "kW/m2": Unit(1000),
         "reversed W/m2": Unit(-1),
         # Energy over the row's interval.
+        "Wh/m2": Unit(3600, step_power=-1),
         "MJ/m2": Unit(1e6, step_power=-1),
         "kJ/m2": Unit(1e3, step_power=-1),
         "J/cm2": Unit(1e4, step_power=-1),
@@ -84,7 +86,11 @@ QUANTITIES = {
 
 @lru_cache(maxsize=4096)
 def conversion(quantity: str, text: str) -> Unit | None:
-    """The unit that `text` spells, if it is one of this quantity."""
+    """The unit that `text` spells, if it is one of this quantity. It may count in tenths: "0.1 mm"."""
+    if (part := re.fullmatch(r"(0\.0?1) ?([^\d\s].*)", text.strip())) and (
+        whole := conversion(quantity, part[2])
+    ):
+        return whole._replace(scale=whole.scale * float(part[1]))
     for name, unit in UNITS[quantity].items():
         if _plain(text) in map(_plain, (name, *unit.spellings.split())):
             return unit

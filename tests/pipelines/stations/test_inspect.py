@@ -60,6 +60,15 @@ def test_the_printed_settings_give_the_right_hours(tmp_path):
     assert hours.Prec.sum() == 2
 
 
+def test_what_is_refused_as_one_variable_is_proposed_as_another(tmp_path):
+    showers = np.where(np.arange(72) % 9, 0, 1.5)
+    for rain in ("P", "Rn"):
+        ROWS[["Ta"]].assign(G=SUN, **{rain: showers}).to_csv(tmp_path / "log.csv")
+        printed = inspect(tmp_path / "log.csv").stdout.partition("# Settings to paste")[2]
+        columns = tomllib.loads(printed)["stations"]["NAME"]["columns"]
+        assert {variable: own["column"] for variable, own in columns.items()} == {"SW": "G", "Prec": rain}
+
+
 def test_a_configured_station_is_checked_against_its_place(tmp_path):
     ROWS.assign(P=1010 + ROWS.Ta / 10).to_csv(tmp_path / "log.csv")
     place = 'latitude = 28\nlongitude = 0\nelevation = 5000\nutc_offset = "+00:00"'

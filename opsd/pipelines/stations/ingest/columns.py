@@ -87,6 +87,12 @@ def has_foreign_unit(choice: Choice) -> bool:
     return bool(choice.unit) and conversion(QUANTITIES[choice.meaning.variable], choice.unit) is None
 
 
+def is_per_row(choice: Choice) -> bool:
+    """Whether its unit, such as MJ/m2 or mm/h, needs the length of the row."""
+    unit = conversion(QUANTITIES[choice.meaning.variable], choice.unit or "?")
+    return bool(unit and unit.step_power)
+
+
 def answers_to(label: Label, name: str) -> bool:
     """A column is named in full, without its unit, or by a HOBO sensor's serial number."""
     return name.strip().casefold() in (label.unique.casefold(), label.proper.casefold(), label.serial or None)
@@ -162,9 +168,9 @@ def recognised(layout: Layout, index: int) -> Choice | None:
     position, unit = read[0], label.unit or read[1]
     if meaning.unit and (not unit or (stem in known.columns and not conversion(QUANTITIES[variable], unit))):
         unit = meaning.unit
-    is_per_row = bool((own := conversion(QUANTITIES[variable], unit or "?")) and own.step_power)
+    needs_step = bool((own := conversion(QUANTITIES[variable], unit or "?")) and own.step_power)
     statistic = "sample" if meaning.sample else _statistic(layout, index, tags)
-    sensor = (filled, is_loose or is_per_row, rank, position, not _CORRECTED & set(tags))
+    sensor = (filled, is_loose or needs_step, rank, position, not _CORRECTED & set(tags))
     order = (*sensor, statistic == "sample", len(tags), label.unique.casefold())
     basis = _basis(layout, stem, variable)
     return Choice(index, label.unique, order, meaning, basis, unit, False, statistic, measured)
@@ -186,6 +192,9 @@ def _stem_and_tags(
 
 def _read_tags(variable: str, tags: list[str], has_site_tags: bool) -> tuple[tuple[float, ...], str] | None:
     """The sensor's position and the unit. None if a tag is neither."""
+    if variable == "Prec" and tags in (["3"], ["6"], ["12"], ["24"]):
+        # The sum over so many hours.
+        return None
     position, unit = [], ""
     for number, tag in enumerate(tags):
         if place := re.fullmatch(r"([\d.]+)(m|cm|mm|ft|)", tag):

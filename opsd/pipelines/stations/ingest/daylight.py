@@ -27,6 +27,12 @@ def clock_notes(rows: Rows, settings: StationSettings) -> Iterator[str]:
         yield f"{daily} rows are a day apart; they are taken for daily means, and are not used"
     if synoptic := int(((steps * WHOLE > HOUR) & (steps <= LONGEST_STEP)).sum()):
         yield f"{synoptic} rows are hours apart; their readings count for one hour, and their sums for none"
+    hours_with_rows = len(np.unique(rows.stamps // HOUR))
+    if (
+        hours_with_rows > 12
+        and np.nansum(np.fmin(steps, HOUR)) < settings.min_coverage * HOUR * hours_with_rows
+    ):
+        yield "its rows cover less of their hours than min_coverage, so most hours are gaps; check its stamps"
     witness, hours = hours_late(rows, settings) or ("", 0)
     if witness and abs(hours) > _WITNESSES[witness][1]:
         cause = f"{witness} peaks {abs(hours):.1f} hours too {'late' if hours > 0 else 'early'} for the sun"

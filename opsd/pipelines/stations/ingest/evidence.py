@@ -8,6 +8,7 @@ import numpy as np
 
 from opsd.pipelines.stations.ingest.clock import Floats
 from opsd.pipelines.stations.ingest.columns import Choice, choose_columns
+from opsd.pipelines.stations.ingest.gauges import scheduled_resets
 from opsd.pipelines.stations.ingest.layouts import known_layout, labels
 from opsd.pipelines.stations.ingest.rows import Rows
 from opsd.pipelines.stations.settings import StationSettings
@@ -31,7 +32,8 @@ class Verdict(NamedTuple):
 
     @property
     def is_mendable(self) -> bool:
-        return bool(self.remedy) and "..." not in self.remedy.values()
+        """Whether the remedy makes the values fit, and does not merely overrule the doubt."""
+        return self.remedy.get("accumulated") or self.remedy.get("units", "...") not in ("...", self.unit)
 
 
 def written_values(rows: Rows, choice: Choice, settings: StationSettings) -> Floats:
@@ -151,6 +153,8 @@ class _Column:
         return self.usual_unit()
 
     def pressure(self) -> Verdict:
+        if np.median(self.present) < 9:
+            return Verdict("hPa", doubt="is mostly near zero, which is no pressure in any unit")
         # The ranges of these units do not overlap on the ground.
         unit = ("inHg", "kPa", "hPa", "Pa")[np.searchsorted([32, 200, 20000], np.median(self.present))]
         return Verdict(
@@ -168,6 +172,12 @@ class _Column:
     def radiation(self) -> Verdict:
         if (self.present > VARIABLES[self.variable].accepted[1]).mean() > 0.2:
             return self.doubted("is too large for W/m2")
+        has_nights = (
+            not abs(self.settings.latitude) > 60 and len(np.unique(self.rows.stamps // 3600 % 24)) > 20
+        )
+        is_sunlight = self.variable in ("SW", "SW_OUT") and self.choice.basis == "name"
+        if is_sunlight and has_nights and self.spans_a_day and (self.present < 10).mean() < 0.12:
+            return self.doubted("does not go dark at night", "W/m2")
         has_sun = self.variable == "SW" and self.spans_a_day and not abs(self.settings.latitude) > 60
         if has_sun and 0.1 < self.present.max() < 5 and (self.present > 0.1).mean() > 0.2:
             return self.doubted("is too small for W/m2", "kW/m2" if self.present.max() < 1.4 else "MJ/m2")
@@ -234,10 +244,17 @@ class _Column:
         is_wet = millimetres[:-1] > 0
         wet, following = millimetres[:-1][is_wet], millimetres[1:][is_wet]
         is_enough = len(wet) >= 18 or (len(wet) >= 2 and np.median(wet) >= 30)
-        if is_enough and np.percentile(wet, 90) > 2 and (following < 0.9 * wet).mean() < 0.1:
+        never_falls = is_enough and np.percentile(wet, 90) > 2 and (following < 0.9 * wet).mean() < 0.1
+        restarts = scheduled_resets(millimetres, self.rows.stamps[np.isfinite(self.values)])
+        if never_falls or (
+            restarts.any() and ((following >= wet) & ~restarts[1:][is_wet]).sum() >= len(wet) / 2
+        ):
             return verdict._replace(
-                doubt="hardly ever falls, like a running total", remedy={"accumulated": True}
+                doubt="falls only when reset, like a running total", remedy={"accumulated": True}
             )
+        if (is_heavy := wet >= 2).sum() >= 12 and (following == wet)[is_heavy].mean() > 0.4:
+            doubt = "holds one amount for hours, like a sum over the last day"
+            return verdict._replace(doubt=doubt, remedy={"accumulated": False})
         return None
 
 

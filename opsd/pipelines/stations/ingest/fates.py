@@ -13,7 +13,7 @@ from opsd.pipelines.stations.ingest.columns import (
     has_foreign_unit,
     recognised,
 )
-from opsd.pipelines.stations.ingest.evidence import MARKERS
+from opsd.pipelines.stations.ingest.evidence import MARKERS, judge
 from opsd.pipelines.stations.ingest.layouts import known_layout, labels
 from opsd.pipelines.stations.ingest.proposals import is_hinted, propose
 from opsd.pipelines.stations.ingest.rows import Rows
@@ -56,18 +56,29 @@ def column_fates(rows: Rows, settings: StationSettings) -> list[Fate]:
             served[variable] = choice
         for other in others:
             why = f"another sensor of {variable}; {choice.name} is preferred"
-            spare = Fate(other.name, "ignored" if variable in served else "unused", why)
+            is_sound = variable in served and not judge(rows, other, settings).doubt
+            spare = Fate(other.name, "ignored" if is_sound else "unused", why)
             fates.setdefault(other.index, replace(spare, range=_range(rows.values[other.index])))
     for index in range(len(rows.layout.columns)):
         if index not in fates:
             fates[index] = _fate_of_other(rows, index, settings)
-    unused = [index for index, fate in sorted(fates.items()) if fate.fate == "unused" and not fate.variable]
+    unused = [index for index, fate in sorted(fates.items()) if _is_spare(fate)]
     # A closed layout has said what its columns are.
     proposals = {} if known_layout(rows.layout).closed else propose(rows, unused, served, settings)
     for variable, (choice, setting, _) in proposals.items():
         why = f"may be {variable}, by its name and values"
-        fates[choice.index] = replace(fates[choice.index], why=why, variable=variable, setting=setting)
+        fates[choice.index] = replace(
+            fates[choice.index], fate="unused", why=why, variable=variable, setting=setting
+        )
     return [fates[index] for index in sorted(fates)]
+
+
+def _is_spare(fate: Fate) -> bool:
+    """What is refused as one variable may be another."""
+    if fate.fate != "refused":
+        return fate.fate == "unused" and not fate.variable
+    is_pressure = fate.variable == "P" and fate.range is not None and fate.range[0] > 0
+    return fate.setting is None and not is_pressure
 
 
 def fate_of_chosen(rows: Rows, choice: Choice, settings: StationSettings) -> Fate:

@@ -4,27 +4,44 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from opsd.formats.tables.stamps import DAY
 from opsd.pipelines.stations.ingest.clock import HOUR, WHOLE, Floats, Mask
 
 # A weighing gauge wanders by less than this many mm. A larger fall is a reset or an emptied bucket.
 _NOISE = 0.5
+_FEWEST_RESETS = 5
 # Noise must be made up within this time. What is lost for longer has evaporated.
 _MEMORY = pd.Timedelta(hours=6)
 
 
 def from_total(total: Floats, stamps: NDArray[np.int64], steps: Floats) -> Floats:
-    """What each row added. Unknown where the total was reset to other than 0, or rose across missing rows."""
+    """What each row added. Unknown where the total was emptied to other than 0, or rose over a gap."""
     known = np.flatnonzero(np.isfinite(total))
     known = known[np.unique(stamps[known], return_index=True)[1]]
     level = total[known]
     change = np.diff(level, prepend=np.nan)
     is_reset = (change < -_NOISE) | (change < 0) & (level == 0)
-    added = _without_noise(np.where(is_reset | np.isnan(change), 0, change), stamps[known])
+    restarts = scheduled_resets(level, stamps[known])
+    added = _without_noise(np.where(is_reset | restarts | np.isnan(change), 0, change), stamps[known])
+    added[restarts] = level[restarts]
     follows_gap = np.diff(stamps[known], prepend=0) * WHOLE > steps[known]
-    added[np.isnan(change) | is_reset & (level != 0) | follows_gap & (is_reset | (added > 0))] = np.nan
+    added[
+        (np.isnan(change) | is_reset & (level != 0)) & ~restarts | follows_gap & (is_reset | (added > 0))
+    ] = np.nan
     result = np.full(len(total), np.nan)
     result[known] = added
     return result
+
+
+def scheduled_resets(total: Floats, stamps: NDArray[np.int64]) -> Mask:
+    """The first rows of each day, or of each hour, if nearly every fall is at that time."""
+    falls = stamps[1:][total[1:] < 0.9 * total[:-1] - 0.05]
+    for period in (DAY, HOUR) if len(falls) >= _FEWEST_RESETS else ():
+        times, counts = np.unique(falls % period, return_counts=True)
+        is_then = stamps % period == times[counts.argmax()]
+        if counts.max() >= 0.95 * len(falls) and is_then.mean() < 0.4:
+            return is_then
+    return np.zeros(len(stamps), bool)
 
 
 def from_increments(amounts: Floats, stamps: NDArray[np.int64]) -> Floats:

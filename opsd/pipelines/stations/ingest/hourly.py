@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from opsd.formats.tables.reader import LONGEST_STEP
 from opsd.pipelines.stations.ingest.clock import HOUR, WHOLE, Floats, Mask, row_steps, stamp_kind, utc_stamps
-from opsd.pipelines.stations.ingest.columns import Choice, candidates, choose_columns
+from opsd.pipelines.stations.ingest.columns import Choice, candidates, choose_columns, is_per_row
 from opsd.pipelines.stations.ingest.evidence import written_values
 from opsd.pipelines.stations.ingest.rows import Rows, precedence, strays
 from opsd.pipelines.stations.ingest.samples import read_samples
@@ -148,7 +148,7 @@ def _average(
     observed = _combine(variable, samples, used, timing)
     # What covers three hours says nothing of one.
     is_too_coarse = timing.synoptic & (
-        variable == "Prec" or choice.statistic in ("mean", "sum") or "J/" in choice.unit
+        variable == "Prec" or choice.statistic in ("mean", "sum") or is_per_row(choice)
     )
     is_sample = variable != "Prec" and (choice.statistic == "sample" or timing.is_instant)
     series = Series(

@@ -117,6 +117,8 @@ def _marks(layout: Layout) -> set[str]:
         "position": any(re.search(r"[A-Za-z](_\d+){3}$", name) for name in names),
         "unit-first": sum(bool(_UNIT_FIRST.fullmatch(name)) for name in names) > len(names) / 2,
         "#": "#" in names and layout.stamps == "instant",
+        "swiss-code": sum(bool(re.fullmatch(r"[a-z]{3}\w{3}[szh]0", name)) for name in names)
+        >= len(names) / 2,
         "smet": layout.table == "SMET",
         "nead": layout.table == "NEAD",
     }

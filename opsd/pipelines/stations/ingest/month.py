@@ -68,7 +68,9 @@ def _check(series: dict[str, Series], start: int, settings: StationSettings) -> 
         series["P"].mark(
             ((share < low) | (share > high)) & np.isfinite(series["P"].accepted), Flag.OUT_OF_RANGE
         )
-    quality.check(series, ("Ta", "RH", "SWC", "Ts", "P", "LW_IN", "LW_OUT"))
+    quality.check(series, ("Ta", "RH", "SWC", "Ts", "P", "LW_IN", "LW_OUT", "snow_depth"))
+    if "Prec" in series:
+        series["Prec"].mark(quality.stuck_gauge(series["Prec"].accepted), Flag.STUCK)
     if "WS" in series:
         wind.check_anemometer(series)
     quality.check(series, ("WS",))

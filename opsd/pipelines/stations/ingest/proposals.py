@@ -56,7 +56,7 @@ def is_hinted(name: str, variable: str) -> bool:
 
 
 def _rank(choice: Choice) -> tuple[bool, ...]:
-    names_the_air = choice.meaning.variable == "Ta" and re.search(r"(?i)air|^t_?a", choice.name)
+    names_the_air = choice.meaning.variable == "Ta" and re.search(r"(?i)air|atmos|ambient|^t_?a", choice.name)
     return not names_the_air, not choice.unit, choice.statistic == "sample"
 
 
@@ -77,7 +77,7 @@ def _tried(rows: Rows, index: int, variable: str, settings: StationSettings) -> 
         return None
     samples = read_samples(rows, choice, settings)
     setting = samples.verdict.remedy
-    if samples.verdict.doubt and samples.verdict.is_mendable and setting.get("units") != samples.verdict.unit:
+    if samples.verdict.doubt and samples.verdict.is_mendable:
         mended = settings.model_copy(update={"columns": {variable: ColumnChoice(**setting)}})
         unit = setting.get("units", choice.unit)
         samples = read_samples(rows, replace(choice, unit=unit, configured_unit=True), mended)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from opsd.contract.product import has
 from opsd.pipelines.stations.ingest.clock import Floats, Mask
 from opsd.pipelines.stations.ingest.series import Series, runs
-from opsd.pipelines.stations.ingest.wind import lasting_rest
+from opsd.pipelines.stations.ingest.wind import beside_a_stop
 from opsd.pipelines.stations.variables import Flag
 
 _DAYS_AROUND = 7
@@ -16,6 +17,9 @@ _DAYS_AROUND = 7
 _REACH = 3
 # No fog lasts while the air's temperature swings by this much.
 _FOG_SWING = 12
+_NEVER = 10**6
+# In hPa under the usual, and mm in an hour.
+_DEEP_LOW, _DOWNPOUR = 15, 20
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Rule:
     still: tuple[float, float] = (np.inf, np.inf)
     # A squall, a clearing sky or rain on soil can raise it by any amount in an hour.
     rises_at_once: bool = False
+    # For what follows no daily course: a change that no hour of any weather brings.
+    leap: float | None = None
 
 
 RULES = {
@@ -37,7 +43,8 @@ RULES = {
     "SWC": Rule(4, 72, rises_at_once=True),
     "Ts": Rule(5, 24, (-1.5, 1)),
     "Rn": Rule(550, 12, rises_at_once=True),
-    "P": Rule(6, 48),
+    "P": Rule(6, 48, leap=35),
+    "snow_depth": Rule(0.3, _NEVER, leap=0.5),
     "LW_IN": Rule(200, 12),
     "LW_OUT": Rule(200, 24, (305, 325)),
 }
@@ -49,21 +56,36 @@ def check(series: Mapping[str, Series], names: Iterable[str]) -> None:
         own, rule = series[name], RULES[name]
         frozen = stuck(own.accepted, rule)
         own.mark(frozen & ~_fog(frozen, series) if name == "RH" else frozen, Flag.STUCK)
-        # Of a step between a gale and cups at rest, the gale is not the suspect side.
-        ignored = lasting_rest(own.accepted) if name == "WS" else False
+        ignored = beside_a_stop(own) if name == "WS" else False
         jump = jump_sizes(own.accepted, rule)
         for flag, test in ((Flag.SPIKE, spikes), (Flag.OUTLIER, outliers)):
             found = test(np.where(ignored, np.nan, own.accepted), jump, rule)
             if own.twin is not None:
                 # What two sensors saw has happened.
                 found &= ~(np.abs(own.observed - own.twin) < rule.jump / 2)
-            own.mark(found & ~_wetting(found, series) if name == "SWC" else found, flag)
+            own.mark(found & ~_NATURAL[name](found, series) if name in _NATURAL else found, flag)
         if own.twin is not None:
             faulty, undecided = against_twin(own.accepted, own.twin, rule)
-            own.mark(faulty, Flag.AGAINST_TWIN)
-            own.mark(undecided, Flag.CONFLICT)
+            # Whatever ails an anemometer slows it, so the faster one is believed.
+            is_believed = own.observed > own.twin if name == "WS" else np.False_
+            own.mark(faulty & ~is_believed, Flag.AGAINST_TWIN)
+            own.mark(undecided & ~is_believed, Flag.CONFLICT)
+        if rule.leap:
+            own.mark(leaps(own, rule.leap), Flag.OUTLIER)
         if name == "RH" and "Ta" in series:
             own.mark(_probe_faults(series["Ta"], own), Flag.PROBE_FAULT)
+
+
+def leaps(series: Series, leap: float) -> Mask:
+    """Spells far from the fortnight's level that hold a leap. A typhoon or a snowfall gets there by steps."""
+    level = _ordinary(series.accepted.reshape(-1, 24)).ravel()
+    departure = np.where(has(series.flags, Flag.SPIKE), np.nan, series.observed) - level
+    changes = np.abs(np.diff(departure, prepend=np.nan, append=np.nan))
+    result = np.zeros(len(level), bool)
+    for sign in (1, -1):
+        for first, end in runs(sign * departure > leap / 2):
+            result[first:end] = (changes[first : end + 1] > leap).any()
+    return result & np.isfinite(series.accepted)
 
 
 def against_twin(values: Floats, twin: Floats, rule: Rule) -> tuple[Mask, Mask]:
@@ -176,6 +198,26 @@ def _wetting(found: Mask, series: Mapping[str, Series]) -> Mask:
         rained = "Prec" in series and (series["Prec"].accepted[max(first - 3, 0) : first + 1] > 0).any()
         has_returned = len(around) == 4 and np.ptp(around) < rise / 20
         result[first:end] = rise > 0 and (rained or not has_returned)
+    return result
+
+
+def _eye(found: Mask, series: Mapping[str, Series]) -> Mask:
+    """The lowest hour of a typhoon stands out, but from hours that are themselves far below the usual."""
+    pressure = series["P"].accepted
+    depth = _ordinary(pressure.reshape(-1, 24)).ravel() - pressure
+    sides = np.minimum(np.roll(depth, 1), np.roll(depth, -1))
+    return found & (sides > _DEEP_LOW) & (depth > sides) & (depth < 2 * sides)
+
+
+# What looks like a jump and is weather.
+_NATURAL = {"SWC": _wetting, "P": _eye}
+
+
+def stuck_gauge(amounts: Floats) -> Mask:
+    """No downpour brings the same amount three hours running. That is a marker, such as 99.9."""
+    result = np.zeros(len(amounts), bool)
+    for first, last in runs((np.diff(amounts) == 0) & (amounts[1:] >= _DOWNPOUR)):
+        result[first : last + 1] = last - first >= 2
     return result
 
 

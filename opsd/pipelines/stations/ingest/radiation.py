@@ -18,7 +18,7 @@ _HOURS_OF_A_WRONG_CLOCK = 4
 # Tilt and calibration can make snow seem to reflect a little more than it gets.
 _WHITEST = (1.1, 5)
 # In W/m2. Below these, readings are too small to compare.
-_TWILIGHT, _DAYLIGHT = 20, 200
+_DEAD, _TWILIGHT, _DAYLIGHT = 1, 20, 200
 # With no sensor that faces down, light is a share of that hour's on the best of the days around. A spell is
 # dim under the first share, and is snow if its mean is under the second, or the third in air too dry for fog.
 _DIM, _UNDER_SNOW, _UNDER_THIN_SNOW = 0.33, 0.15, 0.2
@@ -42,6 +42,10 @@ def check_shortwave(series: Mapping[str, Series], start: int, settings: StationS
             )
     covered = _darker_than_the_ground(own, series["SW_OUT"]) if "SW_OUT" in series else _dark_in_frost(series)
     own.mark(covered, Flag.COVERED)
+    for first, end in runs(own.accepted < _DEAD):
+        # Neither cloud nor a mountain's shadow is as dark as night.
+        if (sun[first:end] > 2 * _DAYLIGHT).sum() >= 3:
+            own.flags[first:end][sun[first:end] > 0] |= Flag.STUCK.value
 
 
 def _wrong_clock(too_bright: Mask, too_dark: Mask) -> Mask:

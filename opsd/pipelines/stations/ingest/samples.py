@@ -74,7 +74,8 @@ def _problem(choice: Choice, verdict: Verdict, settings: StationSettings) -> str
     if not verdict.remedy:
         return problem
     setting = setting_for(variable, choice.name, verdict.remedy)
-    return f"{problem}; if that is right, set {setting} under [stations.{settings.name}.columns]"
+    condition = "if that is right" if verdict.is_mendable else f"if it is {variable} all the same"
+    return f"{problem}; {condition}, set {setting} under [stations.{settings.name}.columns]"
 
 
 def _beyond_limits(choice: Choice, values: Floats) -> str:

@@ -1,5 +1,7 @@
 """Summer time, false offsets, coarse rows and shifted clocks."""
 
+from datetime import UTC, datetime
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,9 +49,11 @@ def test_a_false_offset_is_overridden(tmp_path, suffix):
 
 
 def test_unix_stamps_after_2030_are_read_one_by_one(tmp_path):
-    rows = weather("2030-03-17 01:00", 200, "1h")[["Ta"]]
+    rows = weather("2030-03-17 12:00", 60, "1h")[["Ta"]]
     lines = rows.set_axis(rows.index.as_unit("s").astype(int)).to_csv().splitlines(keepends=True)
-    station = Station(tmp_path).write("".join(lines[:4]))
+    station = Station(tmp_path)
+    station.now = datetime(2031, 1, 1, tzinfo=UTC)
+    station.write("".join(lines[:4]))
     for line in lines[4:]:
         station.write(line, mode="ab")
     assert_hours(station.hours(), rows)

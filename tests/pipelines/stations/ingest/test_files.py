@@ -82,6 +82,11 @@ SAME = {
     "decimal hours": stamped(year=2024, DOY=TIMES.day_of_year, time=TIMES.hour + TIMES.minute / 60),
     "shares of the day": stamped(date=TIMES.date, time=(TIMES.hour + TIMES.minute / 60) / 24),
     "hours as hhmm": stamped(Year=2024, DOY=TIMES.day_of_year, Hour=TIMES.hour * 100 + TIMES.minute),
+    "letters for names": stamped(
+        **{"#YY": 2024, "MM": 1, "DD": TIMES.day, "hh": TIMES.hour, "mm": TIMES.minute}
+    ),
+    "a zone in the title": "Timezone: GMT+01:00\n" + ROWS.shift(1, freq="h").to_csv(),
+    "tenths": ROWS.assign(Ta=ROWS.Ta * 10).rename(columns={"Ta": "Ta (0.1 C)"}).to_csv(),
     "gbk": CLEAN.replace("time,Ta,RH,WS", "时间,气温(℃),相对湿度(%),风速(m/s)").encode("gbk"),
     "cp949": CLEAN.replace("time,Ta,RH,WS", "일시,기온(°C),습도(%),풍속(m/s)").encode("cp949"),
     "kelvin without a word": ROWS.assign(Ta=ROWS.Ta + 273.15).to_csv(),

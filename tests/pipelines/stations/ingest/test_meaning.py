@@ -23,6 +23,8 @@ BEARINGS = HOUR * 37 % 360
         ({"Rn": ROWS.Rn, "LE": -ROWS.Rn / 2}, "LE", Flag.WRONG_UNIT, 'units = "reversed W/m2"'),
         ({"Rain": 120 + SHOWERS.cumsum()}, "Prec", Flag.IMPLAUSIBLE, "accumulated = true"),
         ({"Rain": np.where(HOUR % 24 >= 5, 2.5, 0)}, "Prec", Flag.IMPLAUSIBLE, "accumulated = true"),
+        ({"Rain": np.convolve(HOUR % 17 == 0, [3.0] * 9, "same")}, "Prec", Flag.IMPLAUSIBLE, "one amount"),
+        ({"DR": BEARINGS}, "SW", Flag.IMPLAUSIBLE, "does not go dark"),
         ({"WD": BEARINGS // 10}, "WD", Flag.WRONG_UNIT, 'units = "10 degrees"'),
         ({"WD": np.radians(BEARINGS)}, "WD", Flag.WRONG_UNIT, 'units = "radians"'),
         ({"SW": ROWS.Rn.clip(0) * 0.0072}, "SW", Flag.WRONG_UNIT, 'units = "MJ/m2"'),
@@ -36,7 +38,7 @@ def test_what_the_values_do_not_bear_out_is_not_published(tmp_path, columns, var
     station = Station(tmp_path).write(ROWS[["RH"]].assign(**columns).to_csv())
     hours = station.hours()
     assert hours[variable].isna().all()
-    assert (hours[f"{variable}_flag"] == Flag.GAP | flag).all()
+    assert (hours[f"{variable}_flag"] == int(Flag.GAP | flag)).all()
     assert any(words in note for note in station.notes)
 
 
@@ -127,6 +129,15 @@ def test_a_running_total_is_differenced(tmp_path):
     unknown = np.nan
     expected = [unknown, 0, 1, 0, 0, 0.5, 0, 0.2, 0, unknown, unknown, unknown, 0.4]
     np.testing.assert_allclose(hours.Prec, expected, atol=1e-4)
+
+
+def test_a_total_that_restarts_every_hour_is_seen_and_differenced(tmp_path):
+    rows = weather("2024-01-20 00:10", 144, "10min")[["Ta"]]
+    rain = np.random.default_rng(0).choice([0, 0.2, 0.6], (24, 6)) * (np.arange(24) % 2)[:, None]
+    station = Station(tmp_path).write(rows.assign(Rain=rain.cumsum(axis=1).ravel()).to_csv())
+    assert station.hours().Prec.isna().all()
+    hours = station.configure(columns={"Prec": {"accumulated": True}}).hours()
+    np.testing.assert_allclose(hours.Prec, rain.sum(axis=1), atol=1e-4)
 
 
 def test_a_weighing_gauges_noise_is_not_rain(tmp_path):

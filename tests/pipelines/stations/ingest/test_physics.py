@@ -65,9 +65,40 @@ def test_cups_at_rest_are_iced_only_in_frost(tmp_path, rows, hours, is_iced):
     )
 
 
+def test_cups_may_rest_at_their_offset(tmp_path):
+    stop = range(100, 110)
+    assert flagged(tmp_path, changed(FROST, "WS", stop, 0.447), "WS") == dict.fromkeys(stop, Flag.ICED)
+
+
+@pytest.mark.parametrize(
+    ("name", "hours", "value"), [("WD", range(240), 0), ("SW", NOON, 0), ("Prec", NOON, 99.9)]
+)
+def test_a_dead_sensor_is_stuck(tmp_path, name, hours, value):
+    rows = changed(MILD.assign(WD=0.0, SW=SUN, Prec=0.0), name, hours, value)
+    assert flagged(tmp_path, rows, name) == dict.fromkeys(hours, Flag.STUCK)
+
+
 def test_a_twin_tells_ice_from_calm(tmp_path):
-    rows = changed(FROST.assign(WS_2=FROST.WS + 1), "WS", [50, *range(100, 110)], 0)
-    assert flagged(tmp_path, changed(rows, "WS_2", range(100, 110), 0.5), "WS") == {50: Flag.ICED}
+    rows = changed(FROST.assign(WS_2=FROST.WS + 1), "WS", [50, *range(100, 110)], [0] + [0.1, 0.2] * 5)
+    assert flagged(tmp_path, changed(rows, "WS_2", range(100, 110), [0.1, 0.3] * 5), "WS") == {50: Flag.ICED}
+
+
+def test_in_frost_the_slower_twin_is_iced(tmp_path):
+    rows = changed(FROST.assign(WS_2=FROST.WS), "WS_2", range(100, 114), [14] * 10 + [0] * 4)
+    rows = changed(rows, "WS", range(100, 114), [0, 0, 0, 1, 2, 3, 2, 9, 8, 9, 20, 15, 13, 14])
+    assert flagged(tmp_path, rows, "WS") == dict.fromkeys(range(100, 110), Flag.ICED)
+
+
+def test_a_snow_sensors_lost_echoes_are_rejected_and_snowfall_is_not(tmp_path):
+    depth = 0.8 + np.cumsum(np.where(np.arange(240) // 10 == 5, 0.08, 0.001))
+    rows = changed(FROST.assign(snow_depth=depth), "snow_depth", [20, *range(150, 170)], 2.5)
+    assert set(flagged(tmp_path, rows, "snow_depth")) == {20, *range(150, 170)}
+
+
+def test_a_barometer_that_leaps_is_rejected_and_a_typhoon_is_not(tmp_path):
+    rows = MILD.assign(P=1005 + np.sin(np.arange(240)) - 70 * np.exp(-np.abs(np.arange(240) - 60) / 4))
+    rows = changed(rows, "P", range(150, 154), [500, 905, 960, 980])
+    assert set(flagged(tmp_path, rows, "P")) == set(range(150, 154))
 
 
 def test_a_vane_that_stops_in_frost_is_iced(tmp_path):
@@ -102,7 +133,7 @@ def test_sunshine_at_night_shows_a_wrong_clock(tmp_path):
     station = Station(tmp_path).write(RADIATION.shift(6, freq="h").to_csv(date_format="%Y-%m-%dT%H:%MZ"))
     hours = station.hours()
     assert hours[["SW", "SW_OUT", "Rn"]].isna().all(axis=None)
-    assert (hours.Ta_flag == Flag.CLOCK_SUSPECT).all()
+    assert (hours.Ta_flag == Flag.CLOCK_SUSPECT.value).all()
     assert "6.0 hours too late" in station.notes[0]
     assert "ignore_file_offset" in station.notes[0]
     assert not station.configure(utc_offset="+06:00", ignore_file_offset=True).hours().SW_flag.any()
