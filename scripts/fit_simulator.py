@@ -1,22 +1,26 @@
-"""Fit the simulator to the GFS states and the libRadtran table in $OPSD_TEST_DATA.
+"""Fit the simulator to the GFS states in $OPSD_TEST_DATA, and rewrite opsd/simulate/coefficients.json.
 
-Rewrites opsd/simulate/coefficients.json. The bundled satellite models must be rebuilt afterwards.
+`python -m scripts.fit_simulator TABLES`, where TABLES is libRadtran's data folder.
 """
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import least_squares
 
-from opsd.science.thermodynamics import EPSILON
-from opsd.simulate import coefficients, radiances, weather
+from opsd.science.thermodynamics import (
+    mixing_ratio_from_relative_humidity,
+    saturation_vapour_pressure,
+)
+from opsd.simulate import coefficients, weather
 from opsd.simulate.weather import BREAK_DISTANCES, LEVELS
+from scripts.fit_simulator_bands import fit_bands
 
-DATA = Path(os.environ["OPSD_TEST_DATA"], "reference")
+DATA = Path(os.environ["OPSD_TEST_DATA"])
 BREAK_PRESSURE = 165  # hPa
 CREDIT = "Fitted to NOAA NCEP GFS states and libRadtran 2.0.6 (Emde et al. 2016; Gasteiger et al. 2014)."
 
@@ -24,7 +28,7 @@ CREDIT = "Fitted to NOAA NCEP GFS states and libRadtran 2.0.6 (Emde et al. 2016;
 def load_states() -> list[tuple[float, xr.Dataset]]:
     """Each state with its season. The six-hour forecast repeats the analysis before it, and is left out."""
     states = []
-    for path in sorted(DATA.glob("atmos/gfs_*.nc")):
+    for path in sorted(DATA.glob("reference/atmos/gfs_*.nc")):
         if "f006" not in path.name:
             state = xr.load_dataset(path).squeeze("time").sortby("lat")
             state["tropopause"] = (state.p_2pvu / 100).clip(80, 550).fillna(100)
@@ -88,47 +92,41 @@ def fit_columns(states: list[tuple[float, xr.Dataset]]) -> dict[str, ArrayLike]:
     return {"regression": regression, "spread": spread, "modes": modes}
 
 
-def fit_bands() -> dict[str, ArrayLike]:
-    """Fit each band to three columns in four, and score it on the fourth."""
-    table = xr.load_dataset(DATA / "rt/gfs_profiles_bt.nc").stack(case=("profile", "zenith"))
+def fit_instability(states: list[tuple[float, xr.Dataset]]) -> dict[str, ArrayLike]:
+    """By how much the lowest air is buoyant aloft in the median column.
 
-    def on_levels(values: NDArray) -> NDArray:
-        pairs = zip(table.p.values.T, values.T, strict=True)
-        return np.transpose([np.interp(-LEVELS, -p[p > 0], column[p > 0]) for p, column in pairs])
-
-    columns = radiances.Columns(
-        on_levels(table.t.values),
-        on_levels(EPSILON * table.h2o_vmr.values),
-        np.zeros((LEVELS.size, table.case.size)),
-        table.p.values[0],
-        table.skt.values,
-        1 / np.cos(np.radians(table.zenith.values)),
-    )
-    held_out = table.profile.values % 4 == 0
-
-    def errors(absorption: NDArray, wavelength: float, band: str, cases: NDArray) -> NDArray:
-        return (columns.brightness_temperature(wavelength, absorption) - table.bt.sel(channel=band).values)[
-            cases
-        ]
-
-    channels = [band for instrument in radiances.BANDS.values() for band in instrument.values()]
-    bands = {}
-    for band, wavelength in {band: wavelength for wavelength, band in channels}.items():
-        start, bounds = [-1, 0.6, -2, 0.6, 0.01, 0.01], ([-12, 0.2, -12, 0.1, 0, 0], [8, 1.5, 4, 1.5, 5, 5])
-        bands[band] = least_squares(errors, start, bounds=bounds, args=(wavelength, band, ~held_out)).x
-        print(f"{band}: {np.sqrt(np.mean(errors(bands[band], wavelength, band, held_out) ** 2)):.2f} K RMSE")
-    return bands
+    Simulated layers vary more freely than real ones, so with this limit the greatest CAPE is about the same.
+    """
+    limits = []
+    for _, state in states:
+        temperature = state.t.interp(level=LEVELS).values
+        humidity = state.r.fillna(0).interp(level=LEVELS).values * weather.mixed_phase_share(temperature)
+        ratio = mixing_ratio_from_relative_humidity(LEVELS[:, None, None], temperature, humidity)
+        excess = weather.equivalent_potential_temperature(temperature, ratio)
+        excess -= weather.least_resistance(temperature, saturation_vapour_pressure(temperature))
+        lowest = (LEVELS[:, None, None] <= state.sp.values / 100).argmax(axis=0)
+        excess = np.take_along_axis(excess, lowest[None], 0)[0]
+        bands = (np.abs(state.lat.values - lat) <= 2.5 for lat in weather.INSTABILITY_LATITUDES)
+        limits.append([np.median(excess[band]) for band in bands])
+    seasons = np.array([[1, winter] for winter, _ in states]).T
+    return {"instability": solve(seasons, np.transpose(limits)).T}
 
 
-def main() -> None:
-    states = load_states()
-    fits = fit_tropopause(states) | fit_columns(states) | fit_bands()
-    entries = {"credit": CREDIT} | {
-        name: np.round(np.array(fit, float), 5).tolist() for name, fit in fits.items()
-    }
+def write(fits: dict[str, ArrayLike]) -> None:
+    rounded = {name: np.round(np.array(fit, float), 5).tolist() for name, fit in fits.items()}
+    entries = {"credit": CREDIT} | rounded
     lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in entries.items())
     coefficients.PATH.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    coefficients.fitted.cache_clear()
+
+
+def main(tables: Path) -> None:
+    states = load_states()
+    fits = fit_tropopause(states) | fit_columns(states) | fit_instability(states)
+    # The bands are fitted on the weather that these give.
+    write(fits)
+    write(fits | fit_bands(DATA, tables))
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]))

@@ -20,7 +20,7 @@ from opsd.science.regridding import plan_grid
 from opsd.simulate import agri, ami
 from opsd.simulate.fields import Gridded, sample
 from opsd.simulate.observations import retrieved_profiles, soundings
-from opsd.simulate.radiances import BANDS, LONGITUDES, NOISE, brightness_temperatures
+from opsd.simulate.radiances import CHANNELS, LONGITUDES, NOISE, brightness_temperatures
 from opsd.simulate.references import write_era5_profiles, write_era5_vorticity, write_igra, write_merra2
 from opsd.simulate.waves import generator
 from opsd.simulate.weather import Array, weather
@@ -105,7 +105,7 @@ def _agri(
     images = _pixels(lattice, clean, disk.crop(window))
     fields = {
         channel: _noisy(image, generator(seed, channel, start))
-        for channel, image in zip(BANDS[satellite], images, strict=True)
+        for channel, image in zip(CHANNELS[satellite], images, strict=True)
     }
     return [agri.write_agri(folder, start, fields, satellite=satellite, scan=scan, window=window)]
 
@@ -120,7 +120,7 @@ def _ami(folder: Path, slot: datetime, seed: int, grid: Grid, full_disk: bool) -
     *channels, cloud = _pixels(lattice, planes, image.view)
     paths = [
         ami.write_channel(folder, slot, channel, _noisy(pixels, generator(seed, channel, slot)), image)
-        for channel, pixels in zip(BANDS["GK2A"], channels, strict=True)
+        for channel, pixels in zip(CHANNELS["GK2A"], channels, strict=True)
     ]
     paths.append(ami.write_cloud_mask(folder, slot, cloud, image))
     # Profiles for a whole disk would take gigabytes, so they are filled round the grid only.

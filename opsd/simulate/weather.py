@@ -13,9 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 from opsd.science.grids import PRESSURE_LEVELS, Grid
 from opsd.science.terrain import terrain
 from opsd.science.thermodynamics import (
+    EPSILON,
     TRIPLE_POINT,
     mixing_ratio_from_vapour_pressure,
     saturation_vapour_pressure,
+    vapour_pressure,
 )
 from opsd.simulate.coefficients import fitted
 from opsd.simulate.waves import Waves
@@ -29,12 +31,20 @@ MODES = 14
 BREAK_DISTANCES = np.array([-15, -7.5, -3.75, -1.25, 1.25, 3.75, 7.5, 15, 25])
 # A trough's flanks are told apart by the tropopause this many degrees to the west and to the east.
 FLANK = 2.5
+# Where the limit on instability is fitted.
+INSTABILITY_LATITUDES = np.array([15, 22.5, 30, 37.5, 45, 60])
 STRATOSPHERIC_MIXING_RATIO = 0.0025
 
 _MEANDER = Waves("meander", 1, 15, 120, 1.0)
 _TROUGHS = Waves("troughs", 1, 6, 60, 0.8)
 _AIR_MASSES = Waves("air masses", MODES, 3, 60, 0.6)
-_MOST_VAPOUR = 34  # hPa, at 1000 hPa
+# The level 100 hPa above each, or else the top.
+_ALOFT = np.searchsorted(-LEVELS, 100 - LEVELS).clip(max=LEVELS.size - 1)
+# Only the lowest air is held to the limit on instability, which eases upwards by so many K for each hPa.
+_EASING = 0.02
+_DRIEST = 0.005
+# K of warming for each g/kg that condenses, as the equivalent potential temperature counts it.
+_LATENT_WARMING = 2.6
 _LOWEST_TROPOPAUSE = 500  # hPa: above the Plateau's ground
 _CLOUD_ONSET = 0.88
 _CLOUD_DEPTH_PER_HPA = 0.04
@@ -53,11 +63,16 @@ class Weather:
     mixing_ratio: Array
     # Infrared optical depth of the cloud in each level's layer.
     cloud_depth: Array
+    land_fraction: Array
 
     @property
     def cloudiness(self) -> Array:
         """The share of the ground's radiance that cloud stops; cloudy from one half."""
         return -np.expm1(-self.cloud_depth.sum(axis=0))
+
+    def columns(self, chosen: slice) -> "Weather":
+        """Some of the nodes, counted row by row, on one axis."""
+        return Weather(*(field.reshape(*field.shape[:-2], -1)[..., chosen] for field in vars(self).values()))
 
 
 def weather(seed: int, moment: datetime, grid: Grid) -> Weather:
@@ -78,10 +93,16 @@ def weather(seed: int, moment: datetime, grid: Grid) -> Weather:
 
     levels = LEVELS[:, None, None]
     saturated = saturation_vapour_pressure(temperature)
-    # Convection keeps the hottest air from being humid as well.
-    most = np.minimum(_MOST_VAPOUR * (levels / 1000) ** 2.5 / saturated, 1)
-    saturation = np.clip(1.04 / (1 + np.exp(-moisture)) - 0.01, 0.005, most)
-    humidity = 100 * saturation * mixed_phase_share(temperature)
+    share = mixed_phase_share(temperature)
+    # Convection takes away the vapour that would make the air more unstable than it is in GFS.
+    usual, seasonal = fitted("instability")
+    allowed = np.interp(lat, INSTABILITY_LATITUDES, np.maximum(usual + seasonal * winter, 0)).astype(
+        np.float32
+    )
+    allowed = allowed + _EASING * np.maximum(surface_pressure - levels, 0)
+    most = _most_vapour(temperature, saturated, allowed) / (share * saturated)
+    saturation = np.minimum(1.04 / (1 + np.exp(-moisture)) - 0.01, most).clip(_DRIEST, 1)
+    humidity = 100 * saturation * share
     mixing_ratio = mixing_ratio_from_vapour_pressure(levels, humidity / 100 * saturated)
     mixing_ratio[PRESSURE_LEVELS.size :] = STRATOSPHERIC_MIXING_RATIO
     excess = np.maximum(saturation - _CLOUD_ONSET, 0) / (1 - _CLOUD_ONSET)
@@ -95,7 +116,7 @@ def weather(seed: int, moment: datetime, grid: Grid) -> Weather:
     # Thin, clear air lets the ground heat and cool the most.
     swing = land * (7 + elevation / 600) * (0.3 + 0.7 * np.exp(-cloud_depth.sum(axis=0)))
     skin = _at_ground(temperature, surface_pressure) + swing * afternoon + 1.5 * (1 - land)
-    return Weather(tropopause, surface_pressure, skin, temperature, humidity, mixing_ratio, cloud_depth)
+    return Weather(tropopause, surface_pressure, skin, temperature, humidity, mixing_ratio, cloud_depth, land)
 
 
 def tropopause_pressure(seed: int, moment: datetime, grid: Grid) -> Array:
@@ -118,10 +139,36 @@ def winterness(moment: datetime) -> float:
     return float(np.cos(2 * np.pi * (days - 28) / 365.25))
 
 
+def frozen_share(temperature: Array) -> Array:
+    """GFS has water from 0 C up, and ice from -20 C down."""
+    return np.clip((TRIPLE_POINT - temperature) / 20, 0, 1)
+
+
 def mixed_phase_share(temperature: Array) -> Array:
-    """Saturation as GFS reckons it, over ice from -20 C down, as a share of saturation over water."""
-    frozen = np.clip((TRIPLE_POINT - temperature) / 20, 0, 1)
-    return 1 - frozen * (1 - np.exp(2.5 * np.log(temperature / TRIPLE_POINT)))
+    """Saturation as GFS reckons it, over water and ice, as a share of saturation over water."""
+    return 1 - frozen_share(temperature) * (1 - np.exp(2.5 * np.log(temperature / TRIPLE_POINT)))
+
+
+def equivalent_potential_temperature(temperature: Array, mixing_ratio: ArrayLike) -> Array:
+    """Of profiles on (`LEVELS`, lat, lon)."""
+    potential = temperature * (1000 / LEVELS[:, None, None]) ** (2 / 7)
+    return potential * np.exp(_LATENT_WARMING * np.asarray(mixing_ratio, np.float32) / temperature)
+
+
+def least_resistance(temperature: Array, saturated: Array) -> Array:
+    """The equivalent potential temperature with which each level's air would be buoyant somewhere aloft."""
+    resistance = equivalent_potential_temperature(temperature, EPSILON * saturated / LEVELS[:, None, None])
+    for level in range(LEVELS.size - 2, -1, -1):
+        np.minimum(resistance[level], resistance[level + 1], out=resistance[level])
+    return resistance[_ALOFT]
+
+
+def _most_vapour(temperature: Array, saturated: Array, instability: Array) -> Array:
+    """The vapour pressure at which air exceeds `least_resistance` by `instability` K."""
+    dry = equivalent_potential_temperature(temperature, 0)
+    warmest = least_resistance(temperature, saturated) + instability
+    mixing_ratio = temperature / _LATENT_WARMING * np.log(warmest / dry)
+    return vapour_pressure(LEVELS[:, None, None], mixing_ratio)
 
 
 def predictors(

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from opsd.science.convection import cape_cin
 from opsd.science.grids import PRESSURE_LEVELS, regular_grid
-from opsd.science.thermodynamics import EPSILON
-from opsd.simulate.coefficients import fitted
+from opsd.science.thermodynamics import EPSILON, mixing_ratio_from_relative_humidity
 from opsd.simulate.observations import retrieved_profiles, true_profiles
-from opsd.simulate.radiances import BANDS, Columns, brightness_temperatures
-from opsd.simulate.weather import LEVELS, tropopause_pressure, weather
+from opsd.simulate.radiances import CHANNELS, Columns, band, brightness_temperatures
+from opsd.simulate.weather import LEVELS, Weather, mixed_phase_share, tropopause_pressure, weather
 from opsd.times import HOUR
+from scripts.pretraining.states import hemispheres, read_states
 
 START = datetime(2022, 1, 10, tzinfo=UTC)
 ASIA = regular_grid(15, 60, 95, 160, 2.5, 2.5)
@@ -65,21 +66,52 @@ def test_winter_has_the_statistics_of_gfs(real_data):
         assert np.std(ours) == pytest.approx(float(theirs.std()), rel=0.15)
 
 
-def test_radiances_match_libradtran_on_columns_left_out_of_the_fit(real_data):
-    table = xr.load_dataset(real_data / "reference/rt/gfs_profiles_bt.nc").isel(profile=slice(None, None, 4))
+def season(month):
+    return month % 12 // 3
+
+
+def greatest_cape(lat, temperature, mixing_ratio, surface_pressure):
+    """South and north of 30N."""
+    cape, _ = cape_cin(PRESSURE_LEVELS, temperature, mixing_ratio, surface_pressure)
+    return np.array([np.nanmax(cape[lat < 30]), np.nanmax(cape[lat >= 30])])
+
+
+def test_cape_stays_within_that_of_gfs_in_each_season(real_data):
+    """The states have no northern summer, so the southern hemisphere counts too, half a year later."""
+    real, ours = np.zeros((2, 4, 2))
+    for half in (half for state in read_states(real_data) for half in hemispheres(state)):
+        gfs = half.sel(lat=slice(15, 60), lon=slice(60, 180)).interp(level=PRESSURE_LEVELS)
+        humidity = gfs.r.values * mixed_phase_share(gfs.t.values)
+        ratio = mixing_ratio_from_relative_humidity(PRESSURE_LEVELS[:, None, None], gfs.t.values, humidity)
+        at = season(int(gfs.time.dt.month))
+        real[at] = np.maximum(real[at], greatest_cape(gfs.lat, gfs.t.values, ratio, gfs.sp.values / 100))
+    grid = regular_grid(15, 60, 60, 180, 2.5, 2.5)
+    for seed, moment in enumerate(YEAR):
+        state, at = weather(seed, moment, grid), season(moment.month)
+        temperature, ratio, _ = true_profiles(state).values()
+        ours[at] = np.maximum(ours[at], greatest_cape(grid.lat, temperature, ratio, state.surface_pressure))
+    print("Greatest CAPE by season, simulated and in GFS:", np.hstack([ours, real]).round(), sep="\n")
+    assert (ours <= real).all()
+    assert (ours >= real / 4).all()
+
+
+def test_radiances_match_libradtran_on_real_columns(real_data):
+    """The table is for black ground and Himawari-8's bands, which lie a little beside AMI's."""
+    table = xr.load_dataset(real_data / "reference/rt/gfs_profiles_bt.nc")
 
     def on_levels(values):
         pairs = zip(table.p.values, values, strict=True)
         return np.transpose([np.interp(-LEVELS, -p[p > 0], column[p > 0]) for p, column in pairs])
 
     temperature, vapour = on_levels(table.t.values), on_levels(EPSILON * table.h2o_vmr.values)
-    secant = np.full(100, 1 / np.cos(np.radians(50)))
-    columns = Columns(temperature, vapour, 0 * vapour, table.p.values[:, 0], table.skt.values, secant)
-    for wavelength, band in (*BANDS["FY-4A"].values(), *list(BANDS["GK2A"].values())[1:]):
-        error = columns.brightness_temperature(wavelength, fitted(band)) - table.bt.sel(
-            channel=band, zenith=50
-        )
-        assert np.sqrt((error**2).mean()) < 0.7, band
+    ground, ones = (table.p.values[:, 0], table.skt.values), np.ones(table.profile.size)
+    state = Weather(200 * ones, *ground, temperature, None, vapour, 0 * vapour, ones)
+    columns = Columns(state, ones / np.cos(np.radians(50)))
+    for number, channel in enumerate(CHANNELS["GK2A"][1:], 8):
+        ours = columns.brightness_temperature(band("GK2A", channel)._replace(land=0))
+        error = ours - table.bt.sel(channel=f"ahi_b{number:02}", zenith=50)
+        # The simulator has other ozone than the table.
+        assert np.sqrt((error**2).mean()) < (4 if channel == "ir096" else 0.9), channel
 
 
 def test_cloud_is_cold_in_the_window():
