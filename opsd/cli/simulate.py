@@ -24,7 +24,8 @@ def simulate(
     references: Annotated[bool, typer.Option(help="Write MERRA-2, ERA5 and IGRA files.")] = True,
     full_disk: Annotated[bool, typer.Option("--full-disk", help="Files of the real size; slow.")] = False,
     satellite: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For the tropopause: FY-4A (the default) or FY-4B.")
+        str | None,
+        typer.Option(metavar="NAME", help="For the tropopause: FY-4A (the default), FY-4B or GK2A."),
     ] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,

@@ -12,9 +12,11 @@ from opsd.formats.sondes import Sounding
 from opsd.imagers.agri import disk_view
 from opsd.pipelines import find_pipeline
 from opsd.pipelines.profiles.settings import ProfileSettings
+from opsd.pipelines.tropopause.fields import grid_of, in_view
+from opsd.pipelines.tropopause.pipeline import AMI_CHANNELS
 from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.pipelines.tropopause.training.references import stamps
-from opsd.science.grids import PRESSURE_LEVELS, TROPOPAUSE_GRID, Grid, profile_grid, regular_grid
+from opsd.science.grids import PRESSURE_LEVELS, Grid, profile_grid, regular_grid
 from opsd.science.navigation import View
 from opsd.science.regridding import plan_grid
 from opsd.simulate import agri, ami
@@ -23,7 +25,7 @@ from opsd.simulate.observations import retrieved_profiles, soundings
 from opsd.simulate.radiances import CHANNELS, LONGITUDES, NOISE, brightness_temperatures
 from opsd.simulate.references import write_era5_profiles, write_era5_vorticity, write_igra, write_merra2
 from opsd.simulate.waves import generator
-from opsd.simulate.weather import Array, weather
+from opsd.simulate.weather import Array, Weather, weather
 from opsd.times import floor_hour, hours
 
 # Granules' names are read for years that start with 2.
@@ -34,7 +36,7 @@ _CHANNEL_KM, _PROFILE_KM = 6, 12
 # Degrees from the sub-satellite point to the limb, and from a grid to the furthest pixel that it reads.
 _LIMB, _MARGIN = 82, 1
 _STRIP_PIXELS = 500_000
-_ERA5_PLATEAU = regular_grid(26, 40, 70, 103.75, 0.25, 0.25)
+_ERA5_STEP = 0.25
 
 Progress = Callable[[str, int, int], None]
 
@@ -57,7 +59,7 @@ def simulate(
 
     Only the surroundings of the product's grid are filled, unless `full_disk` is set.
     """
-    satellite = _checked_satellite(pipeline, satellite)
+    satellite = _checked_satellite(pipeline, satellite, settings)
     if start.year not in _YEARS or end.year not in _YEARS or end - start > timedelta(days=MAX_DAYS):
         raise UsageError(f"simulate at most {MAX_DAYS} days, within the years {_YEARS[0]} to {_YEARS[-1]}")
     slots = list(hours(start, end))
@@ -65,12 +67,13 @@ def simulate(
         raise UsageError("no whole hour lies between --from and --to, which is exclusive")
     if pipeline == "tropopause":
         settings = settings or TropopauseSettings()
-        scans = (_agri(out / "granules", slot, seed, settings, satellite, full_disk) for slot in slots)
+        _check_view(settings, satellite)
+        scans = (_scan(out / "granules", slot, seed, settings, satellite, full_disk) for slot in slots)
         truth = _tropopause_references(out / "references", slots, seed, settings)
     else:
         box = settings or ProfileSettings()
         grid = profile_grid(box.south, box.north, box.west, box.east)
-        scans = (_ami(out / "granules", slot, seed, grid, full_disk) for slot in slots)
+        scans = (_profile_granules(out / "granules", slot, seed, grid, full_disk) for slot in slots)
         truth = _profile_references(out / "references", slots, seed, grid)
     written: list[Path] = []
     for stage, wanted, hourly in (("granules", granules, scans), ("references", references, truth)):
@@ -80,28 +83,37 @@ def simulate(
     return written
 
 
-def _checked_satellite(pipeline: str, satellite: str | None) -> str:
+def _checked_satellite(pipeline: str, satellite: str | None, settings: Any) -> str:
     if find_pipeline(pipeline).name == "stations":
         raise UsageError(
             "stations are not simulated: their bundled model is trained on real data and serves real files; "
             "`opsd demo` runs it on a real station"
         )
-    choices = list(agri.LONGITUDES) if pipeline == "tropopause" else ["GK2A"]
+    choices = list(LONGITUDES) if pipeline == "tropopause" else ["GK2A"]
+    usual = "GK2A" if getattr(settings, "imager", None) == "ami" else choices[0]
     if satellite is not None and satellite.upper() not in choices:
         raise UsageError(f"{pipeline} is simulated for {' or '.join(choices)}, not for {satellite!r}")
-    return (satellite or choices[0]).upper()
+    return (satellite or usual).upper()
 
 
-def _agri(
+def _check_view(settings: TropopauseSettings, satellite: str) -> None:
+    if not in_view(grid_of(settings), LONGITUDES[satellite]).any():
+        raise UsageError(f"{satellite} sees the whole box too obliquely; choose another with --satellite")
+
+
+def _scan(
     folder: Path, slot: datetime, seed: int, settings: TropopauseSettings, satellite: str, full_disk: bool
 ) -> list[Path]:
-    start = settings.scan_time(slot)
-    lattice = _lattice(TROPOPAUSE_GRID, LONGITUDES[satellite] if full_disk else None)
+    start, grid = settings.scan_time(slot), grid_of(settings)
+    if satellite == "GK2A":
+        lattice, area = _ami_extent(grid, full_disk)
+        return _ami_channels(folder, start, seed, weather(seed, start, lattice), lattice, area, AMI_CHANNELS)
+    lattice = _lattice(grid, LONGITUDES[satellite] if full_disk else None)
     clean = brightness_temperatures(weather(seed, start, lattice), lattice, satellite)
     # No disk starts at half past.
     scan = "REGC" if settings.scan_minute else "DISK"
     disk = disk_view(LONGITUDES[satellite])
-    window = agri.SCANS[scan][0] if full_disk else plan_grid(disk, TROPOPAUSE_GRID).window
+    window = agri.SCANS[scan][0] if full_disk else plan_grid(disk, grid).window
     images = _pixels(lattice, clean, disk.crop(window))
     fields = {
         channel: _noisy(image, generator(seed, channel, start))
@@ -110,18 +122,37 @@ def _agri(
     return [agri.write_agri(folder, start, fields, satellite=satellite, scan=scan, window=window)]
 
 
-def _ami(folder: Path, slot: datetime, seed: int, grid: Grid, full_disk: bool) -> list[Path]:
+def _ami_channels(
+    folder: Path,
+    start: datetime,
+    seed: int,
+    state: Weather,
+    lattice: Grid,
+    area: ami.Area,
+    wanted: Sequence[str],
+) -> list[Path]:
+    images = _pixels(lattice, brightness_temperatures(state, lattice, "GK2A"), area.view)
+    return [
+        ami.write_channel(folder, start, channel, _noisy(pixels, generator(seed, channel, start)), area)
+        for channel, pixels in zip(CHANNELS["GK2A"], images, strict=True)
+        if channel in wanted
+    ]
+
+
+def _ami_extent(grid: Grid, full_disk: bool) -> tuple[Grid, ami.Area]:
+    """Where the weather is worked out, and where the channels show it."""
+    if full_disk:
+        return _lattice(grid, LONGITUDES["GK2A"]), ami.VIEWS["fd020ge"]
+    return _lattice(grid, None), ami.sector(grid, _CHANNEL_KM)
+
+
+def _profile_granules(folder: Path, slot: datetime, seed: int, grid: Grid, full_disk: bool) -> list[Path]:
     near = _lattice(grid, None)
-    lattice = _lattice(grid, LONGITUDES["GK2A"]) if full_disk else near
-    image = ami.VIEWS["fd020ge"] if full_disk else ami.sector(grid, _CHANNEL_KM)
+    lattice, image = _ami_extent(grid, full_disk)
     sounder = ami.VIEWS["fd060ge"] if full_disk else ami.sector(grid, _PROFILE_KM)
     state = weather(seed, slot, lattice)
-    planes = np.vstack([brightness_temperatures(state, lattice, "GK2A"), state.cloudiness[None]])
-    *channels, cloud = _pixels(lattice, planes, image.view)
-    paths = [
-        ami.write_channel(folder, slot, channel, _noisy(pixels, generator(seed, channel, slot)), image)
-        for channel, pixels in zip(CHANNELS["GK2A"], channels, strict=True)
-    ]
+    paths = _ami_channels(folder, slot, seed, state, lattice, image, CHANNELS["GK2A"])
+    (cloud,) = _pixels(lattice, state.cloudiness[None], image.view)
     paths.append(ami.write_cloud_mask(folder, slot, cloud, image))
     # Profiles for a whole disk would take gigabytes, so they are filled round the grid only.
     retrieved = retrieved_profiles(weather(seed, slot, near) if full_disk else state, seed, slot, near)
@@ -168,15 +199,22 @@ def _tropopause_references(
     folder: Path, slots: Sequence[datetime], seed: int, settings: TropopauseSettings
 ) -> Iterator[list[Path]]:
     done: set[datetime] = set()
-    label = settings.label or "merra2"
+    label, grid, era5_grid = settings.label or "merra2", grid_of(settings), _era5_grid(settings)
     for slot in slots:
         needed = set(stamps(settings.scan_time(slot), label))
         if label == "merra2":
             needed = {floor_hour(stamp).replace(hour=0) for stamp in needed}
-            yield [write_merra2(folder, day, seed, TROPOPAUSE_GRID) for day in sorted(needed - done)]
+            yield [write_merra2(folder, day, seed, grid) for day in sorted(needed - done)]
         else:
-            yield [write_era5_vorticity(folder, hour, seed, _ERA5_PLATEAU) for hour in sorted(needed - done)]
+            yield [write_era5_vorticity(folder, hour, seed, era5_grid) for hour in sorted(needed - done)]
         done = needed
+
+
+def _era5_grid(settings: TropopauseSettings) -> Grid:
+    """Its latitudes include MERRA-2's, but its longitudes do not."""
+    south, north, west, east = settings.nodes
+    west, east = west - west % _ERA5_STEP, east + -east % _ERA5_STEP
+    return regular_grid(south, north, west, east, _ERA5_STEP, _ERA5_STEP)
 
 
 def _profile_references(

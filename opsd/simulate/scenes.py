@@ -14,10 +14,11 @@ from opsd.pipelines.profiles import prepare as profiles
 from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.pipelines.profiles.training.references import make_reference
 from opsd.pipelines.tropopause import prepare as tropopause
+from opsd.pipelines.tropopause.fields import grid_of
 from opsd.pipelines.tropopause.settings import SURFACES, TropopauseSettings
-from opsd.science.grids import TROPOPAUSE_GRID, Grid, profile_grid
+from opsd.science.grids import Grid, profile_grid
 from opsd.simulate.observations import retrieved_profiles, soundings, true_profiles
-from opsd.simulate.radiances import LONGITUDES, NOISE, brightness_temperatures
+from opsd.simulate.radiances import CHANNELS, LONGITUDES, NOISE, brightness_temperatures
 from opsd.simulate.waves import generator
 from opsd.simulate.weather import Array, Weather, tropopause_pressure, weather
 from opsd.times import format_time
@@ -45,22 +46,20 @@ def samples(
 
 
 def _tropopause_scene(seed: int, settings: TropopauseSettings, satellite: str, slot: datetime) -> xr.Dataset:
-    start = settings.scan_time(slot)
-    measured = _measured(weather(seed, start, TROPOPAUSE_GRID), seed, start, TROPOPAUSE_GRID, satellite)
-    scan = "REGC" if settings.scan_minute else "DISK"
-    scene = tropopause.make_scene(
-        measured, start, satellite, LONGITUDES[satellite], scan, start, grid=TROPOPAUSE_GRID
-    )
+    start, grid = settings.scan_time(slot), grid_of(settings)
+    measured = _measured(weather(seed, start, grid), seed, start, grid, satellite)
+    measured = measured[np.isin(CHANNELS[satellite], tropopause.CHANNELS[satellite])]
+    scan = "ELA" if satellite == "GK2A" else "REGC" if settings.scan_minute else "DISK"
+    scene = tropopause.make_scene(measured, start, satellite, LONGITUDES[satellite], scan, start, grid=grid)
     return scene.assign_attrs(_SIMULATED, pipeline="tropopause", slot=format_time(slot))
 
 
 def _tropopause_reference(seed: int, settings: TropopauseSettings, slot: datetime) -> xr.Dataset:
-    pressure = tropopause_pressure(seed, settings.scan_time(slot), TROPOPAUSE_GRID)
+    grid = grid_of(settings)
+    pressure = tropopause_pressure(seed, settings.scan_time(slot), grid)
     surface = SURFACES[settings.label or "merra2"]
     variables = {"tropopause_pressure": (("lat", "lon"), pressure, {"units": "hPa"})}
-    return xr.Dataset(
-        variables, TROPOPAUSE_GRID.coords, {"label": "simulated", "surface": surface} | _SIMULATED
-    )
+    return xr.Dataset(variables, grid.coords, {"label": "simulated", "surface": surface} | _SIMULATED)
 
 
 def _profile_scene(seed: int, grid: Grid, slot: datetime) -> xr.Dataset:

@@ -42,7 +42,8 @@ _AIR_MASSES = Waves("air masses", MODES, 3, 60, 0.6)
 _ALOFT = np.searchsorted(-LEVELS, 100 - LEVELS).clip(max=LEVELS.size - 1)
 # Only the lowest air is held to the limit on instability, which eases upwards by so many K for each hPa.
 _EASING = 0.02
-_DRIEST = 0.005
+# Of saturation. Real air is drier in thin layers, but the modes would make whole columns so.
+_DRIEST = 0.04
 # K of warming for each g/kg that condenses, as the equivalent potential temperature counts it.
 _LATENT_WARMING = 2.6
 _LOWEST_TROPOPAUSE = 500  # hPa: above the Plateau's ground

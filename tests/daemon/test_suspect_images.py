@@ -1,9 +1,18 @@
 """Frozen and jumping imagery through the daemon."""
 
-import h5py
+import shutil
 
+import h5py
+import numpy as np
+import pytest
+
+from opsd.config import load_config
+from opsd.contract.scenes import _summaries
+from opsd.series import Series
+from opsd.simulate.files import simulate
 from opsd.times import HOUR
-from tests.daemon.rig import NOON, PROFILES
+from opsd.training.samples import Inventory
+from tests.daemon.rig import NOON, PROFILES, TROPOPAUSE, granules
 from tests.pipelines.profiles.stand_in import activate_stand_in
 
 
@@ -25,3 +34,52 @@ def test_profiles_are_not_refined_with_a_frozen_channel(rig):
     assert (suspect_share(frozen), frozen.refinement) == (1, "none")
     assert rig.explain(NOON, "profiles")["degraded"] == frozen.suspect_image
     assert frozen.suspect_image == "frozen: wv069 as in the scan of 2025-01-15T11:00Z"
+
+
+def recalibrate(path, kelvin):
+    with h5py.File(path, "r+") as file:
+        file["CALChannel12"][:] += kelvin
+
+
+@pytest.mark.parametrize("order", [(3, 2, 1, 0), (0, 1, 2, 3), (1, 3, 0, 2)])
+def test_the_order_of_arrival_does_not_change_which_hours_are_suspect(rig, order):
+    """By their age: 4 and 3 are sound, 2 is 10 K off in one channel, 1 is sound, and 0 repeats 4."""
+    (oldest,) = granules("tropopause", NOON - 4 * HOUR)
+    for age in (*order, 4):
+        (path,) = rig.deliver(NOON - age * HOUR)
+        if age == 2:
+            recalibrate(path, 10)
+        if age == 0:
+            with h5py.File(oldest) as source, h5py.File(path, "r+") as file:
+                file["NOMChannel09"][:] = source["NOMChannel09"][:]
+        rig.run()
+    products = [rig.product(NOON - age * HOUR) for age in (4, 3, 2, 1, 0)]
+    assert list(map(suspect_share, products)) == [0, 0, 1, 0, 1]
+    assert products[2].suspect_image == "jumped: C12 by up to 10 K against the hours before"
+    assert products[4].suspect_image == "frozen: C09 as in the scan of 2025-01-15T08:00Z"
+
+
+def test_a_sound_hour_is_not_revised_by_earlier_ones_nor_failed_by_their_loss(rig):
+    rig.deliver(NOON - HOUR)
+    rig.run()
+    rig.deliver(NOON - 2 * HOUR)
+    rig.run()
+    assert set(rig.revisions().values()) == {1}
+    next(rig.folder.glob("store/scenes/**/*T1000Z.nc")).unlink()
+    shutil.rmtree(rig.folder / "state/blobs")
+    _summaries.cache_clear()
+    rig.deliver()
+    rig.run()
+    assert suspect_share(rig.product()) == 0
+
+
+def test_nothing_is_learnt_from_a_suspect_hour(rig):
+    rig.configure(TROPOPAUSE + 'references = ["references"]')
+    simulate("tropopause", NOON - HOUR, NOON + HOUR, rig.folder, granules=False)
+    rig.deliver(NOON - HOUR)
+    recalibrate(*rig.deliver(), 10)
+    rig.run()
+    sound, bad = Inventory(load_config(rig.path), Series("tropopause", "")).samples
+    assert np.isfinite(sound.scene().brightness_temperature).all()
+    assert np.isnan(bad.scene().brightness_temperature).all()
+    assert bad.scene().satellite == "FY-4A"

@@ -41,6 +41,8 @@ def run(*arguments):
     [
         ("tropopause", TropopauseSettings(), "FY-4A"),
         ("tropopause", TropopauseSettings(scan_minute=30, label="era5"), "FY-4B"),
+        ("tropopause", TropopauseSettings(south=31.2, north=42, west=121, east=133, label="era5"), "FY-4B"),
+        ("tropopause", TropopauseSettings(south=33, north=39, west=124, east=131, scan_minute=30), "GK2A"),
         ("profiles", KOREA, "GK2A"),
     ],
 )
@@ -104,6 +106,15 @@ def test_the_command_follows_the_configuration(tmp_path):
     ]
     assert not (tmp_path / "references").exists()
     assert run(*arguments, "--no-granules").stdout == f"{tmp_path / 'references'}: 2 simulated files\n"
+
+
+def test_the_satellite_follows_the_imager_and_must_see_the_box(tmp_path):
+    (tmp_path / "opsd.toml").write_text('[tropopause]\nimager = "ami"\nwest = 175\neast = 180\n')
+    arguments = "tropopause", "--from", "2022-01-10", "--to", "2022-01-10T01:00", "--out", tmp_path
+    with pytest.raises(UsageError, match="FY-4A sees the whole box too obliquely"):
+        run(*arguments, "--config", tmp_path / "opsd.toml", "--satellite", "FY-4A")
+    run(*arguments, "--config", tmp_path / "opsd.toml")
+    assert len(list(tmp_path.glob("granules/gk2a_ami_le1b_*"))) == 9
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from opsd.contract.product import TIME_ATTRS, Variable, build_product, flags_where, has, quality_flag
+from opsd.contract.scenes import SUSPECT
 from opsd.errors import BadProductError
 from opsd.learning.scores import Z90
 from opsd.pipelines.tropopause.fields import MAX_ZENITH, in_view, meridional_gradient, missing_cells, near
@@ -38,6 +39,7 @@ class Flag(IntFlag):
     UNVERIFIED = 64
     UNSEEN_MONTH = 128
     TOO_OBLIQUE = 256
+    SUSPECT_IMAGE = 512
 
 
 FIELDS = {
@@ -131,6 +133,7 @@ def infer(scene: xr.Dataset, loaded: Loaded | None, settings: TropopauseSettings
         Flag.CLIPPED: pressure != estimate,
         Flag.UNVERIFIED: manifest.stand_in,
         Flag.UNSEEN_MONTH: is_unseen_month,
+        Flag.SUSPECT_IMAGE: SUSPECT in scene,
     }
     absences = {Flag.MISSING_INPUT: True, Flag.TOO_OBLIQUE: ~seen}
     fields = {

@@ -8,6 +8,7 @@ from opsd.contract.pipeline import Pipeline
 from opsd.contract.serving import Plotting, Serving
 from opsd.contract.training import Evaluation, References, Training
 from opsd.imagers.ami_names import AREAS, parse_ami_name
+from opsd.pipelines import image_history
 from opsd.pipelines.tropopause.settings import SURFACES, TropopauseSettings
 from opsd.series import HOURLY
 from opsd.times import HOUR, floor_hour
@@ -110,6 +111,8 @@ PIPELINE = Pipeline(
     settings=TropopauseSettings,
     calendar=HOURLY,
     intake=Granules(identify, input_sets, _reader),
+    needs=image_history.needs,
+    compose=image_history.compose,
     prepare_version=1,
     algorithm_version=2,
     scene_settings=frozenset(
