@@ -78,8 +78,8 @@ def test_an_older_file_under_another_name_does_not_undo_a_correction(rig):
 def test_catch_up_goes_newest_first_and_no_further_than_told(rig):
     for age in (7, 3, 0, 5):
         rig.deliver(NOON - age * HOUR)
-    hours = [run["slot"][11:13] for run in rig.run().events("run_finished")]
-    assert hours == ["12", "09", "07"]
+    runs = [(run["slot"][11:13], run["result"]) for run in rig.run().events("run_finished")]
+    assert [hour for hour, result in runs if result != "unchanged"] == ["12", "09", "07"]
     assert rig.latest()["key"] == KEY
 
 

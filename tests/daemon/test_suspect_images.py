@@ -1,6 +1,7 @@
 """Frozen and jumping imagery through the daemon."""
 
 import shutil
+from functools import partial
 
 import h5py
 import numpy as np
@@ -8,11 +9,14 @@ import pytest
 
 from opsd.config import load_config
 from opsd.contract.scenes import _summaries
+from opsd.pipelines import find_pipeline
 from opsd.series import Series
 from opsd.simulate.files import simulate
 from opsd.times import HOUR
+from opsd.training.error_sums import tally_model
 from opsd.training.samples import Inventory
 from tests.daemon.rig import NOON, PROFILES, TROPOPAUSE, granules
+from tests.pipelines.profiles import archive
 from tests.pipelines.profiles.stand_in import activate_stand_in
 
 
@@ -73,6 +77,13 @@ def test_a_sound_hour_is_not_revised_by_earlier_ones_nor_failed_by_their_loss(ri
     assert suspect_share(rig.product()) == 0
 
 
+def test_hours_are_judged_again_only_after_catching_up(rig):
+    for age in range(2, 6):
+        rig.deliver(NOON - age * HOUR)
+    hours = [run["slot"][11:13] for run in rig.run().events("run_finished")]
+    assert (hours[:4], set(hours[4:])) == (["10", "09", "08", "07"], {"08", "09", "10"})
+
+
 def test_nothing_is_learnt_from_a_suspect_hour(rig):
     rig.configure(TROPOPAUSE + 'references = ["references"]')
     simulate("tropopause", NOON - HOUR, NOON + HOUR, rig.folder, granules=False)
@@ -83,3 +94,13 @@ def test_nothing_is_learnt_from_a_suspect_hour(rig):
     assert np.isfinite(sound.scene().brightness_temperature).all()
     assert np.isnan(bad.scene().brightness_temperature).all()
     assert bad.scene().satellite == "FY-4A"
+
+
+def test_profiles_are_trained_and_scored_past_such_an_hour(tmp_path):
+    blank = partial(archive.edited, scene=lambda scene: scene.where(False))
+    hours = [blank(sample) if at % 3 == 0 else sample for at, sample in enumerate(archive.archive())]
+    pipeline, bundle = find_pipeline("profiles"), archive.fit_bundle(tmp_path, hours)
+    model = pipeline.serving().load_model(bundle)
+    of_blank, of_sound = tally_model(pipeline, model, hours[:2], archive.job_in(tmp_path), "scoring")
+    assert of_blank == {}
+    assert np.isfinite(of_sound["air_temperature"]).all()

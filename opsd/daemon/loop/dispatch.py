@@ -2,7 +2,8 @@
 
 import heapq
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import chain
@@ -32,6 +33,8 @@ OUTBOX_LIMIT = 256
 FILES_PER_INGEST = 64
 # How far past the running slots a request's queue is searched for one that can start.
 _LOOKAHEAD = 16
+# More than the hours that one scene of each pipeline wakes.
+_WOKEN_HELD_BACK = 32
 Waiting = Mapping[Series, list[Input]]
 
 
@@ -86,7 +89,7 @@ class Dispatcher:
         """Newest first."""
         ledger = self._instance.ledger
         queues = [slots.due(ledger, pipeline, start, self._instance.clock.now()) for pipeline in pipelines]
-        for slot in heapq.merge(*queues, key=lambda slot: slot.id.slot, reverse=True):
+        for slot in _woken_last(heapq.merge(*queues, key=lambda slot: slot.id.slot, reverse=True)):
             known_until = self._known_until(slot.id.series)
             if (
                 known_until is None
@@ -192,6 +195,19 @@ class Dispatcher:
         for pipeline, (newest, *older) in missing.items():
             span = {"hours": len(older) + 1, "since": older[-1].id.slot} if older else {}
             log.warning("slot_missing", pipeline=pipeline, slot=newest.id.slot, reason=newest.reason, **span)
+
+
+def _woken_last(due: Iterable[Slot]) -> Iterator[Slot]:
+    """Catching up, each older scene wakes the published hours after it. Held back, they run seldom."""
+    woken: deque[Slot] = deque()
+    for slot in due:
+        if slot.rerun and slot.product and not PIPELINES[slot.id.pipeline].intake.grows:
+            woken.append(slot)
+        else:
+            yield slot
+        if len(woken) > _WOKEN_HELD_BACK:
+            yield woken.popleft()
+    yield from woken
 
 
 def _has_stale_scene(job: Job) -> bool:
