@@ -1,7 +1,6 @@
 """Listing the files that a source offers, and bringing one to a local path."""
 
 import glob
-import hashlib
 import os
 import re
 import shutil
@@ -15,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from opsd.digests import fingerprint
 from opsd.errors import BadInputError, Refusal, StoreError
 from opsd.settings.base import TIME_PATTERN, Location, fill_time
 from opsd.storage.downloads import Downloads
@@ -165,7 +165,7 @@ def kept_copy(entry: Entry, location: Location, downloads: Path) -> Path:
     """An object in S3 is copied once for each of its versions. The daemon's retention prunes the copies."""
     if location.scheme != "s3":
         return Path(entry.url)
-    version = hashlib.sha256(f"{entry.url} {entry.stamp}".encode()).hexdigest()[:12]
+    version = fingerprint(entry.url, entry.stamp)
     # The name leads, because a later name wins among references for one hour.
     path = downloads / "references" / f"{entry.name}.{version}" / entry.name
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -80,3 +80,11 @@ def test_a_rebuilt_ledger_rereads_the_files_and_republishes_nothing(rig, air):
     write(rig, air.index[0], 241)
     rig.run()
     assert (month(rig).revision, int(month(rig).Ta_observed.count())) == (2, 241)
+
+
+def test_rows_dated_years_ahead_are_set_aside_and_said_so(rig, air):
+    write(rig, "2045-03-01 01:00", 48, "A_later.csv")
+    (warning,) = rig.run().events("input_noted")
+    assert "48 rows from 2045-03-01T01:00 to 2045-03-03T00:00 are set aside" in str(warning)
+    assert (rig.revisions("stations"), rig.latest("stations/A")["slot"][:7]) == ({"202403": 1}, "2024-03")
+    assert rig.metric("opsd_station_last_observation_timestamp_seconds") == air.index[-1].timestamp()

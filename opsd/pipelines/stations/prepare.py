@@ -42,9 +42,8 @@ class _Changes:
 
     def record(self, label: str, before: Stored, after: Stored) -> None:
         blocks = counting(after, self.settings)
-        stamps = np.unique(
-            np.concatenate([np.empty(0, int), *(utc_stamps(r, self.settings) for r in blocks)])
-        )
+        stamps = np.sort(np.concatenate([np.empty(0, int), *(utc_stamps(r, self.settings) for r in blocks)]))
+        stamps = stamps[np.diff(stamps, prepend=-np.inf) > 0]
         if len(trusted := stamps[~strays(stamps)]):
             self.newest = max(_time(trusted[-1]), self.newest or _time(trusted[-1]))
         if after.size == before.size and after.decisions == before.decisions:
@@ -150,7 +149,7 @@ def _time(seconds: Any) -> datetime:
 
 
 def _stray_notes(rows: Rows) -> Iterator[str]:
-    stamps = np.unique(rows.stamps)
+    stamps = np.sort(rows.stamps)
     if 0 < len(alone := stamps[strays(stamps)]) < len(stamps):
         example = f"{_time(alone[0]):%Y-%m-%d %H:%M}"
         yield f"{len(alone)} rows are over a day from any other and are not used, such as {example}"

@@ -66,13 +66,23 @@ class Rows:
 
     def among(self, others: Self) -> NDArray[np.bool_]:
         """Which rows have a twin, with the same stamp and values, in `others`."""
-        return np.isin(self.digests, others.digests)
+        return found_in(self.digests, others.digests)
 
     @cached_property
     def digests(self) -> NDArray[np.uint64]:
         # NaN has many bit patterns.
         cells = np.where(np.isnan(self.values), np.float32("nan"), self.values).view(np.uint32)
         return digests_of([self.stamps, self.spans, *cells])
+
+
+def found_in(digests: NDArray[np.uint64], others: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """As np.isin, but quick in the usual case, in which one array begins with the other."""
+    shared = min(len(digests), len(others))
+    found = np.zeros(len(digests), bool)
+    found[:shared] = digests[:shared] == others[:shared]
+    if shared:
+        found[~found] = np.isin(digests[~found], others)
+    return found
 
 
 def digests_of(columns: Sequence[NDArray[np.integer]]) -> NDArray[np.uint64]:

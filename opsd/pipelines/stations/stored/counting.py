@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsd.pipelines.stations.ingest.clock import utc_stamps
-from opsd.pipelines.stations.ingest.rows import Mark, Rows, digests_of, file_name
+from opsd.pipelines.stations.ingest.rows import Mark, Rows, digests_of, file_name, found_in
 from opsd.pipelines.stations.settings import StationSettings
 from opsd.pipelines.stations.stored.overlap import Mask, same_measurements
 from opsd.pipelines.stations.stored.scene import Stored
@@ -54,7 +54,8 @@ def changed_times(
     for ours, theirs in ((before, after), (after, before)):
         facts = {rows.layout: _facts(rows) for rows in theirs}
         for rows in ours:
-            times.append(utc_stamps(rows, settings)[~np.isin(_facts(rows), facts.get(rows.layout, []))])
+            is_shared = found_in(_facts(rows), facts.get(rows.layout, np.empty(0, np.uint64)))
+            times.append(utc_stamps(rows, settings)[~is_shared])
     return np.concatenate(times)
 
 
@@ -75,7 +76,7 @@ def _is_stale_copy(rows: Rows, history: Rows) -> Mask:
     names = np.array([file_name(origin) for origin in rows.origins])
     replaced = past[past.marks == Mark.ACCEPTED]
     is_correction = np.isin(_places(rows), _places(replaced))
-    for origin in np.unique(past.origin):
+    for origin in np.unique(past.origin[past.among(rows)]):
         own = rows[rows.origin == origin]
         is_copy = rows.among(past[past.origin == origin]) & (rows.origin != origin)
         position = np.searchsorted(own.stamps, rows.stamps)

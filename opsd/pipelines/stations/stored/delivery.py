@@ -178,8 +178,8 @@ class Delivery:
         yield rows[ran_back].marked(Mark.CLOCK_RAN_BACK)
         yield rows[~ran_back & ~is_stored]
         self._set_aside[_AHEAD].append(rows[is_ahead(rows, self._settings) | rows.among(old[old_is_ahead])])
-        if not self._appended:
-            yield from self._removed(run, rows[ran_back], stored)
+        if len(rows) and not self._appended:
+            yield from self._removed(run, rows, ran_back, stored)
 
     def _trusted(self, run: _Run, own: Rows, stored: Stored) -> Rows:
         """The stored rows that a run must not contradict, unless it corrects them."""
@@ -199,6 +199,10 @@ class Delivery:
         """Which rows of a run contradict what the file said earlier, without being corrections."""
         if not (len(rows) and len(trusted)):
             return np.zeros(len(rows), bool)
+        # A file that is merely read again needs no judging.
+        if len(rows) == len(trusted) and rows.among(trusted).all():
+            run.corrects = True
+            return np.zeros(len(rows), bool)
         clashing = clashes(trusted, rows)
         if self._appended:
             if clashing.any():
@@ -217,18 +221,21 @@ class Delivery:
         is_at_the_oldest_row = abs(first - trusted.stamps[0]) < max(usual_step(trusted.stamps), 1)
         return first == self._order.get("first") or is_at_the_oldest_row
 
-    def _removed(self, run: _Run, refused: Rows, stored: Stored) -> Iterator[Rows]:
+    def _removed(self, run: _Run, rows: Rows, refused: Mask, stored: Stored) -> Iterator[Rows]:
         """The rows that a corrected file no longer holds, though it holds those on either side."""
-        posts = run.rows.stamps[
-            ~np.isin(run.rows.stamps, np.r_[[end for end, _ in run.lone_ends], refused.stamps])
-        ]
+        near = np.searchsorted(run.rows.stamps, rows.stamps[[0, -1]])
+        posts = run.rows.stamps[max(near[0] - 1, 0) : near[1] + 2]
+        posts = posts[~np.isin(posts, [*(end for end, _ in run.lone_ends), *rows.stamps[refused]])]
         for block in stored.blocks:
             # A wrong clock does not change a file's header.
             has_new_header = block.layout != run.rows.layout and block.layout.table == run.rows.layout.table
             if has_new_header or (block.layout == run.rows.layout and run.corrects):
                 old = current(_history(stored, run.rows, block.layout))
-                is_gone = between(old.stamps, posts, _SPOKEN_FOR_SECONDS) & ~_holds(old, self._tables)
-                yield old[is_gone].marked(Mark.REMOVED)
+                old = old[between(old.stamps, posts, _SPOKEN_FOR_SECONDS)]
+                if block.layout == rows.layout:
+                    old = old[~between(old.stamps, rows.stamps, 0)]
+                if len(old):
+                    yield old[~_holds(old, self._tables)].marked(Mark.REMOVED)
 
     def _add_others(self, rows: Rows, stored: Stored) -> Iterator[Rows]:
         """Rows that the file's own order speaks against."""
