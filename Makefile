@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint faults bench
+.PHONY: demo test lint faults bench oldest
 
 demo: .venv/installed
 	$(BIN)/opsd demo --once --dir demo
@@ -22,6 +22,13 @@ faults: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(TOPICS)
+
+# The demo, with every direct dependency at the lower bound that pyproject.toml gives it.
+oldest:
+	$(PYTHON) -m venv --clear .venv-oldest
+	.venv-oldest/bin/pip install --quiet $(shell grep '^torch==' constraints.txt)
+	.venv-oldest/bin/pip install --quiet $(shell sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\([^,"]*\).*/\1==\2/p' pyproject.toml)
+	.venv-oldest/bin/python -m opsd demo --once --dir .venv-oldest/demo
 
 # torch comes first and by its exact version, so that pip takes a CPU build wherever it is offered one.
 .venv/installed: pyproject.toml constraints.txt

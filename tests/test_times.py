@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opsd.errors import UsageError
-from opsd.storage import keys
+from opsd.processing import keys
 from opsd.times import floor_hour, floor_month, format_time, hours, months, parse_time
 
 moments = st.datetimes(datetime(1900, 1, 1), datetime(2200, 1, 1), timezones=st.just(UTC))
@@ -30,9 +30,9 @@ def test_months_are_those_that_a_range_touches(start, span):
 @given(moments)
 def test_a_slot_comes_back_from_its_text_and_its_keys(moment):
     hour, month = floor_hour(moment), floor_month(moment)
-    assert parse_time(format_time(hour)) == keys.slot_of(keys.scene_key("profiles", "", hour)) == hour
+    assert parse_time(format_time(hour)) == keys.slot_of(keys.scene_key("profiles", "", hour)).slot == hour
     key = keys.product_key("stations", "T_r1_2", month)
-    assert (keys.slot_of(key), keys.origin_of(keys.revision_key(key, 12))) == (month, (key, 12))
+    assert (keys.slot_of(key).slot, keys.origin_of(keys.revision_key(key, 12))) == (month, (key, 12))
 
 
 @pytest.mark.parametrize(

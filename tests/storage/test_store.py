@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 import pytest
 
 from opsd.errors import StoreError, UsageError
+from opsd.processing import keys
 from opsd.settings.base import Location
-from opsd.storage import keys, s3
+from opsd.storage import s3
 from opsd.storage.store import open_store
 from tests.servers import free_port, new_bucket, web_server
 
@@ -83,7 +84,7 @@ def test_keys_are_those_of_the_manual():
     key = keys.product_key("tropopause", "", hour)
     assert key == "tropopause/2025/02/26/tropopause_20250226T0700Z.nc"
     assert keys.product_key("stations", "Tib_r2", hour) == "stations/Tib_r2/2025/Tib_r2_202502.nc"
-    assert keys.slot_of(key) == hour
+    assert keys.slot_of(key).slot == hour
     assert keys.origin_of(keys.revision_key("stations/Tib_r2/2025/Tib_r2_202502.nc", 12))[1] == 12
 
 
