@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import threading
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -11,14 +12,16 @@ import yaml
 
 from opsd.config import load_config
 from opsd.daemon.instance import Instance
+from opsd.daemon.publish import deadlines
 from opsd.daemon.worker.messages import Outcome, Result
-from opsd.errors import BadProductError
+from opsd.errors import BadProductError, StoreError
 from opsd.ledger import facts
 from opsd.monitoring import metrics, page
 from opsd.monitoring.health import Rule
 from opsd.pipelines.tropopause import infer
 from opsd.registry.registry import Registry
 from opsd.series import Series
+from opsd.storage.folder import FolderStore
 from opsd.times import HOUR
 from opsd.training.status import Skill, TrainingStatus, write_statuses
 from tests.daemon.fixtures import ThreadWorker
@@ -141,6 +144,22 @@ def the_store_goes(rig, monkeypatch):
     rig.deliver(NOON - HOUR)
     for delay in (MINUTE, MINUTE, 11 * MINUTE):
         later(rig, delay, status=1)
+
+
+@failure("Cannot publish", "StoreDown")
+def the_store_hangs(rig, monkeypatch):
+    released = threading.Event()
+
+    def hang(store, key):
+        released.wait()
+        raise StoreError("the test is over")
+
+    monkeypatch.setattr(FolderStore, "get", hang)
+    monkeypatch.setattr(deadlines, "CALL_SECONDS", 0.1)
+    rig.deliver(NOON - HOUR)
+    rig.run(status=1)
+    assert "owner.json" in rig.opsd("status").out
+    released.set()
 
 
 @failure("Source down", "SourceDown")
