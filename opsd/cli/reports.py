@@ -156,7 +156,7 @@ def _print_pipeline(pipeline: "PipelineStatus") -> None:
         _line("newest", f"{newest.key}, revision {newest.revision}", newest.reason)
         _line(
             "unverified",
-            pipeline.unverified and "its model has not been scored against this site's references",
+            newest.unverified and "this site's own scores have yet to bear its model out",
         )
     else:
         _line("newest", "no product yet")

@@ -28,7 +28,8 @@ class Serving(Protocol[S_contra]):
         """Make the product, packed and with its CF attributes. `model` is None if none is valid.
 
         The attributes hold `title`, `coverage` and `drift_share` (the share of values whose inputs are far
-        outside the training data), and `filled_share` where gaps are filled.
+        outside the training data), and `filled_share` where gaps are filled. `verification` is present
+        only while the product is unverified, and says why.
         """
 
     def validate(self, product: "Dataset") -> None:

@@ -59,6 +59,8 @@ class ProductRecord(Stored):
     degraded: str = ""
     # Whether that is because its imagery is frozen or has jumped.
     suspect: bool = False
+    # Whether the site's own scores have yet to bear its model out.
+    unverified: bool = False
     # Of a product of many hours: a hexadecimal number whose bit N says that hour N has an accepted value.
     measured: str = ""
 

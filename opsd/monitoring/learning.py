@@ -19,6 +19,7 @@ class SkillStatus:
     bias: float
     baseline_rmse: float
     count: int
+    published: bool
     ratio: float | None
 
 

@@ -49,6 +49,7 @@ class SlotStatus:
     model: str | None = None
     degraded: str | None = None
     suspect: bool | None = None
+    unverified: bool | None = None
     coverage: float | None = None
     filled: float | None = None
     drift: float | None = None

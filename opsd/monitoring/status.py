@@ -108,8 +108,6 @@ class PipelineStatus:
     # None where slots have no deadline.
     schedule: Schedule | None
     newest: SlotStatus | None
-    # Whether that is from a model which has yet to meet this site's references.
-    unverified: bool
     # The median of the week up to the newest product.
     usual_coverage: float | None
     # How many are in each state, over all history.
@@ -241,7 +239,6 @@ def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[Learni
         paused=instance.control(name).paused,
         schedule=schedule,
         newest=SlotStatus.of(newest) if newest else None,
-        unverified=newest is not None and _is_unverified(instance, newest),
         usual_coverage=_usual_coverage(instance, newest) if newest and schedule else None,
         slots=slots.tallies(ledger, name),
         backlog=backlog,
@@ -288,11 +285,6 @@ def _unserved_month(instance: Instance, series: Series) -> datetime | None:
         if is_wanted and prospect.model is None:
             return prospect.month
     return None
-
-
-def _is_unverified(instance: Instance, newest: Slot) -> bool:
-    model = newest.product and newest.product.model
-    return any(bundle.id == model and bundle.manifest.stand_in for bundle in instance.registry.bundles())
 
 
 def _sources(instance: Instance, series: Series) -> list[SourceStatus]:

@@ -113,6 +113,7 @@ def _make(job: Job, scenes: Scenes, reader: FileReader, outcome: Outcome) -> Res
         model=model,
         degraded=degraded or ("" if bundle else WITHOUT_MODEL),
         suspect=bool(suspicion_of(scene)),
+        unverified="verification" in product.attrs,
         coverage=product.attrs.get("coverage"),
         filled=product.attrs.get("filled_share"),
         drift=product.attrs.get("drift_share"),
