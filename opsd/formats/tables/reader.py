@@ -279,7 +279,11 @@ class _RowReader:
         summer, winter = (zone_offsets(stamps, self.zone, fold) for fold in (0, 1))
         earlier = np.maximum.accumulate(np.r_[self.last_stamp, stamps[::order][:-1]])[::order]
         has_turned = (stamps <= earlier) & (earlier - stamps < DAY)
-        if not (again := (winter < summer) & has_turned).any():
+        is_repeated = winter < summer
+        if not self.last_stamp and is_repeated[::order][0] and not (is_repeated.all() or has_turned.any()):
+            # A file that begins in that hour, and leaves it without turning back, began in its second round.
+            has_turned = is_repeated
+        if not (again := is_repeated & has_turned).any():
             return [(layout, slice(None))]
         parts = [(layout, ~again), (layout._replace(utc_offset=int(winter[again][0])), again)]
         return [(own, rows) for own, rows in parts if rows.any()]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opsd.formats.tables.reader import LONGEST_STEP
 from opsd.formats.tables.stamps import DAY
@@ -11,11 +12,13 @@ from opsd.pipelines.stations.ingest.columns import choose_columns
 from opsd.pipelines.stations.ingest.rows import Rows
 from opsd.pipelines.stations.ingest.samples import read_samples
 from opsd.pipelines.stations.settings import StationSettings
-from opsd.science.sun import hour_angle
+from opsd.science.sun import hour_angle, top_of_atmosphere
 
 # For each witness: the hours after solar noon at which it peaks, how far mountains and clouds can move
 # that, the least daily amplitude in its own unit, and the fewest days.
 _WITNESSES = {"SW": (0, 2, 40, 1), "Ta": (2.5, 5, 1.5, 3)}
+# In W/m2.
+_SUNSHINE = 100
 
 
 def clock_notes(rows: Rows, settings: StationSettings) -> Iterator[str]:
@@ -38,6 +41,19 @@ def clock_notes(rows: Rows, settings: StationSettings) -> Iterator[str]:
         cause = f"{witness} peaks {abs(hours):.1f} hours too {'late' if hours > 0 else 'early'} for the sun"
         remedy = "; if the file's own offset is false, set ignore_file_offset = true" if own else ""
         yield f"{cause}; check the longitude and the clock{remedy}"
+    elif len(night := _sunshine_at_night(rows, settings)) and np.ptp(night) > DAY / 2:
+        first, last = (stamp.astype("datetime64[s]") for stamp in (night.min(), night.max()))
+        yield f"SW shines at night in {len(night)} rows from {first} to {last}; check clock and sensor"
+
+
+def _sunshine_at_night(rows: Rows, settings: StationSettings) -> NDArray[np.int64]:
+    """The stamps of bright rows that lie over an hour from any sun."""
+    if not (choice := choose_columns(rows.layout, settings).get("SW")):
+        return rows.stamps[:0]
+    is_bright = read_samples(rows, choice, settings).values > _SUNSHINE
+    times = utc_stamps(rows, settings)[is_bright]
+    sun = [top_of_atmosphere(times + step, settings.latitude, settings.longitude) for step in (-HOUR, HOUR)]
+    return rows.stamps[is_bright][np.maximum(*sun) == 0]
 
 
 def hours_late(rows: Rows, settings: StationSettings) -> tuple[str, float] | None:

@@ -15,8 +15,8 @@ from opsd.science.sun import top_of_atmosphere
 _BRIGHTEST = (1.2, 60)
 # A clock is suspect if two days have this many hours that are too bright, and as many that are too dark.
 _HOURS_OF_A_WRONG_CLOCK = 4
-# Tilt and calibration can make snow seem to reflect a little more than it gets.
-_WHITEST = (1.1, 5)
+# No surface reflects more than it gets, but for the two sensors' errors: this factor, and these W/m2.
+_WHITEST = (1.02, 5)
 # In W/m2. Below these, readings are too small to compare.
 _DEAD, _TWILIGHT, _DAYLIGHT = 1, 20, 200
 # With no sensor that faces down, light is a share of that hour's on the best of the days around. A spell is

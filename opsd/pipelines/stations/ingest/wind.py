@@ -11,7 +11,7 @@ from opsd.pipelines.stations.variables import Flag
 
 # In m/s: cups that are at rest, a light air, and a wind that turns any sound anemometer.
 AT_REST, _LIGHT, _BLOWING = 0.2, 1.0, 3.0
-_LARGEST_OFFSET = 0.6
+_LARGEST_OFFSET, _FINE = 0.6, 0.25
 _STIRRING, _AGREEING = 0.02, 0.3
 # Shares of the twin's speed: one that no shadow of the mast explains, and one under which ice remains.
 _DRAGGING, _SLOW = 0.5, 0.75
@@ -23,7 +23,7 @@ _MOIST = 80
 # A site is sheltered if this share of the hours in which its cups turn have only a light air.
 _SHELTERED = 0.25
 # The hours at rest that mean ice, by whether the site is sheltered and whether the air is moist.
-_ICED_AFTER = {(False, True): 3, (False, False): 6, (True, True): 6, (True, False): 24}
+_ICED_AFTER = {(False, True): 3, (False, False): 6, (True, True): 4, (True, False): 24}
 _VANE_ICED_AFTER, _VANE_STUCK_AFTER, _COARSE_VANE_AFTER = 6, 24, 72
 
 
@@ -32,6 +32,8 @@ def check_anemometer(series: Mapping[str, Series]) -> None:
     speed, air, humidity = own.accepted, _accepted(series, "Ta"), _accepted(series, "RH")
     turning = speed[speed > AT_REST]
     is_sheltered = bool((turning < _LIGHT).sum() > _SHELTERED * len(turning))
+    # Reports in whole knots write every light air as 0.
+    is_coarse = len(turning) > 100 and np.diff(np.unique(turning.round(2))).min(initial=9) > _FINE
     iced, stuck = np.zeros((2, len(speed)), bool)
     twin = np.full(len(speed), np.nan) if own.twin is None else own.twin
     for first, end in runs(_at_rest(speed)):
@@ -43,7 +45,8 @@ def check_anemometer(series: Mapping[str, Series]) -> None:
         # Two that stir, and agree, show a true calm. Two that stand still may both be iced.
         is_stirring = min(np.ptp(speed[first:end]), np.ptp(twin[first:end]), other) > _STIRRING
         is_calm = is_stirring and abs(other - _mean(speed[first:end])) < _AGREEING
-        is_long = (end - first >= _ICED_AFTER[is_sheltered, is_moist] or other >= _LIGHT) and not is_calm
+        enough = max(_ICED_AFTER.values()) if is_coarse else _ICED_AFTER[is_sheltered, is_moist]
+        is_long = (end - first >= enough or other >= _LIGHT) and not is_calm
         is_frost = _mean(air[first:end]) < _FROST
         iced[first:end] = is_frost and (is_proved or is_long)
         stuck[first:end] = is_proved and not is_frost
@@ -76,9 +79,9 @@ def check_vane(series: Mapping[str, Series]) -> None:
     own = series["WD"]
     direction, air = own.accepted, _accepted(series, "Ta")
     if "WS" in series:
-        # What stops the cups stops the vane beside them.
+        # Beside iced cups, a vane that does not move is iced at once.
         is_iced = has(series["WS"].flags, Flag.ICED) & np.isnan(series["WS"].accepted)
-        own.mark(is_iced & np.isfinite(direction), Flag.ICED)
+        own.mark(is_iced & (np.abs(np.diff(direction, prepend=np.nan)) < 1), Flag.ICED)
     # In compass points or tens of degrees, a steady wind repeats its direction for a day.
     is_coarse = len(np.unique(direction[np.isfinite(direction)].round())) <= 37
     iced_after, stuck_after = (

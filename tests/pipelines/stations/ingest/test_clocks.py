@@ -48,6 +48,15 @@ def test_a_false_offset_is_overridden(tmp_path, suffix):
     assert_hours(Station(tmp_path, utc_offset="+06:00", ignore_file_offset=True).write(text).hours(), ROWS)
 
 
+def test_a_file_may_begin_in_the_repeated_hour(tmp_path):
+    rows = weather("2023-10-28 22:20", 18, "20min")[["Ta"]]
+    local = rows.tz_localize("UTC").tz_convert("Europe/Zurich").tz_localize(None)
+    station = (
+        Station(tmp_path, **ZURICH).write(local[:9].to_csv(), "a.csv").write(local[9:].to_csv(), "b.csv")
+    )
+    assert_hours(station.hours(), hourly(rows))
+
+
 def test_unix_stamps_after_2030_are_read_one_by_one(tmp_path):
     rows = weather("2030-03-17 12:00", 60, "1h")[["Ta"]]
     lines = rows.set_axis(rows.index.as_unit("s").astype(int)).to_csv().splitlines(keepends=True)

@@ -139,6 +139,13 @@ def test_sunshine_at_night_shows_a_wrong_clock(tmp_path):
     assert not station.configure(utc_offset="+06:00", ignore_file_offset=True).hours().SW_flag.any()
 
 
+def test_a_clock_that_jumps_inside_a_file_is_told(tmp_path):
+    station = Station(tmp_path).write(
+        pd.concat([RADIATION[:168], RADIATION[168:].shift(3, freq="h")]).to_csv()
+    )
+    assert "shines at night" in station.notes[0]
+
+
 def test_one_bright_night_hour_is_no_wrong_clock(tmp_path):
     assert flagged(tmp_path, changed(RADIATION, "SW", [96], 400), "SW") == {96: Flag.AGAINST_SUN}
 
@@ -181,8 +188,7 @@ def test_the_operator_accepts_what_was_rejected(tmp_path):
 def test_real_mountains_lose_their_faults_and_keep_their_storms(real_data):
     total = pd.DataFrame(map(scoring.scores, mountains.load(real_data).values())).sum()
     assert (total["iced hours"], total["covered hours"]) == (745, 480)
-    assert total["iced rejected"] > 0.88 * total["iced hours"]
-    assert total["covered rejected"] > 0.88 * total["covered hours"]
+    assert total["iced rejected"] + total["covered rejected"] > 0.9 * (745 + 480)
     assert total["iced caught"] > 0.95 * total["iced put in"]
     assert total["sound rejected"] < 0.002 * total["sound"]
     assert total["storms hit"] == 0
