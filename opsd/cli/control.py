@@ -56,6 +56,9 @@ def reprocess(
         str | None, typer.Option(metavar="ID", help="Use this model, not the active one.")
     ] = None,
     from_raw: Annotated[bool, typer.Option("--from-raw", help="Read the raw files again.")] = False,
+    from_scene: Annotated[
+        bool, typer.Option("--from-scene", help="Make withdrawn hours from their scenes.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and do nothing.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Follow it; with no daemon, do the work.")] = False,
     dask: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
@@ -69,12 +72,15 @@ def reprocess(
     from opsd.operations import client
 
     first, last = time_range(start, end)
+    if from_raw and from_scene:
+        raise UsageError("give --from-raw or --from-scene, not both")
     site = load(config)
     choice: dict[str, Any] = {
         "only": only and only.value,
         "station": station,
         "model": model,
         "from_raw": from_raw,
+        "from_scene": from_scene,
     }
     command = Reprocess(pipeline=pipeline, start=first, end=last, dask=dask, reason=reason, **choice)
     if dry_run:

@@ -40,13 +40,20 @@ def demo(
 
 
 @app.command()
-def check(as_json: JsonOption = False, config: ConfigOption = None) -> None:
+def check(
+    deep: Annotated[bool, typer.Option("--deep", help="Also read every object in the store.")] = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
     """Try the configuration, sources, store and models, and say what to mend."""
     from opsd.daemon.instance import Instance
-    from opsd.operations.check import check
+    from opsd.operations.check import check, check_deeply
 
     with Instance.open(load(config)) as site:
-        findings = [vars(finding) for finding in check(site)]
+        findings = list(map(vars, check(site)))
+        if deep:
+            with progress_bar() as progress:
+                findings += map(vars, check_deeply(site, progress))
     if as_json:
         print_json(findings)
     else:

@@ -1,5 +1,6 @@
 """The model registry."""
 
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -111,6 +112,10 @@ def rollback(pipeline: PipelineArgument, station: StationOption = None, config: 
     from opsd.pipelines import find_pipeline
 
     site = load(config)
+    if unserved := _unserved_after_rollback(site, pipeline, station):
+        print(f"After this rollback, no model serves {', '.join(unserved)} this month.", file=sys.stderr)
+        if sys.stdin.isatty():
+            typer.confirm("Roll back all the same?", abort=True, err=True)
     print(printable(submit(site, Rollback(pipeline=find_pipeline(pipeline).name, station=station))))
     left = [
         b
@@ -185,6 +190,28 @@ def print_outlook(site: "Config", pipeline: str) -> None:
 
     for line in describe_outlook(site, pipeline, datetime.now(UTC)):
         print(printable(line))
+
+
+def _unserved_after_rollback(site: "Config", pipeline: str, station: str | None) -> list[str]:
+    """The names of the series whose newest input has a model now, and would have none."""
+    from opsd.daemon.instance import Instance
+    from opsd.ledger import slots
+    from opsd.registry.bundle import Traits, choose_model
+
+    unserved = []
+    with Instance.open(site) as instance:
+        active = instance.registry.active(pipeline)
+        leaving = next((one for one in active if station in (None, one.manifest.validity.station)), None)
+        for series in (series for series in site.series() if series.pipeline == pipeline):
+            newest = slots.newest_product(instance.ledger, series)
+            if newest and newest.product:
+                traits = Traits.model_validate_json(newest.product.traits)
+                traits = traits.model_copy(update={"month": instance.clock.now().month})
+                models = instance.models(series)
+                staying = [model for model in models if model != leaving]
+                if choose_model(models, traits) and not choose_model(staying, traits):
+                    unserved.append(series.name)
+    return unserved
 
 
 def _registry(site: "Config") -> "Registry":

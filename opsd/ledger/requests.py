@@ -11,7 +11,7 @@ from opsd.settings.base import Section
 
 _WHERE_ITEM = "request = ? AND slot = ? AND station = ?"
 # The results whose slots are listed, and which make a request fall short.
-PROBLEMS = ("failed", "raw_gone")
+PROBLEMS = ("failed", "raw_gone", "no_model")
 
 
 class Reprocess(Section):
@@ -24,10 +24,17 @@ class Reprocess(Section):
     only: Literal["missing", "failed", "stale", "all"] | None = None
     model: str | None = None
     from_raw: bool = False
+    # Make withdrawn slots from their scenes, where their files would be read again.
+    from_scene: bool = False
     # For training: make the scenes that are lacking, and no product.
     scenes_only: bool = False
     dask: str | None = None
     reason: str = ""
+
+    @property
+    def checks_the_store(self) -> bool:
+        """Whether it first looks for objects that are missing or damaged, and then takes those in too."""
+        return not self.scenes_only and (self.only in (None, "missing") or self.from_raw)
 
     def covers(self, series: Series) -> bool:
         return series.pipeline == self.pipeline and self.station in (None, series.station)

@@ -155,6 +155,7 @@ class RequestStatus:
     only: str | None
     model: str | None
     from_raw: bool
+    from_scene: bool
     scenes_only: bool
     dask: str | None
     reason: str

@@ -12,13 +12,16 @@ from opsd.contract.intake import Granules
 from opsd.contract.scenes import Scenes
 from opsd.daemon.instance import Instance
 from opsd.daemon.loop.polling import Feed, feeds_of
+from opsd.daemon.publish.contents import Progress
 from opsd.daemon.publish.deadlines import StoreWithDeadlines
 from opsd.daemon.publish.owner import check_owner
-from opsd.errors import OpsdError, describe
+from opsd.errors import OpsdError, StoreError, describe
 from opsd.ledger import facts
 from opsd.ledger.inputs import Input
 from opsd.ledger.lock import daemon_is_running
+from opsd.ledger.outbox import Kind
 from opsd.monitoring.http import bind
+from opsd.operations.damage import Damage, expected_objects, find_damage, still_holds
 from opsd.pipelines import PIPELINES, find_pipeline, load_verified
 from opsd.processing import granules
 from opsd.processing.files import FileReader
@@ -33,7 +36,7 @@ from opsd.settings.base import Location
 from opsd.settings.secrets import fill_secrets
 from opsd.storage.sources import Source
 from opsd.storage.store import open_store
-from opsd.times import HOUR, format_time
+from opsd.times import EARLIEST, HOUR, LATEST, format_time
 from opsd.training.workflow import check_options
 
 LOW_DISK_BYTES = 2e9
@@ -68,6 +71,30 @@ def check(instance: Instance) -> Iterator[Finding]:
         yield _tried("downloads", partial(_downloads, providers))
     for series in instance.config.series():
         yield from _series(instance, series)
+
+
+def check_deeply(instance: Instance, progress: Progress) -> Iterator[Finding]:
+    """Read every scene and product that the ledger knows of, and say what mends those that differ."""
+    store = StoreWithDeadlines(open_store(instance.config.store_location))
+    for series in instance.config.series():
+        subject = f"{series.name} objects"
+        expected = list(expected_objects(instance, series, EARLIEST, LATEST))
+        try:
+            found = [one for one in find_damage(store, expected, progress) if still_holds(instance, one)]
+        except StoreError as error:
+            yield Finding("error", subject, str(error))
+            continue
+        yield from (Finding("error", subject, f"{damage}; {_remedy(damage)}") for damage in found)
+        if not found:
+            yield Finding("ok", subject, f"all {len(expected)} are in the store, and whole")
+
+
+def _remedy(damage: Damage) -> str:
+    slot = damage.expected.slot
+    end = PIPELINES[slot.pipeline].calendar.following(slot.slot)
+    span = f"--from {format_time(slot.slot)} --to {format_time(end)}"
+    option = " --from-raw" if damage.expected.kind is Kind.SCENE else ""
+    return f"`opsd reprocess {slot.series.name.replace('/', ' --station ')} {span}{option}` mends it"
 
 
 class _CheckWarning(OpsdError):
@@ -114,7 +141,11 @@ def _training_options(pipeline: str, options: dict[str, Any]) -> str:
 
 def _store(instance: Instance) -> str:
     store = StoreWithDeadlines(open_store(instance.config.store_location))
-    check_owner(store, facts.ID.get(instance.ledger) or "", facts.SEQUENCE.get(instance.ledger) is not None)
+    sequence = facts.SEQUENCE.get(instance.ledger)
+    owner = check_owner(store, facts.ID.get(instance.ledger) or "", has_written=sequence is not None)
+    # Read again, since a running daemon raises the ledger's number first.
+    if owner and owner.sequence > (facts.SEQUENCE.get(instance.ledger) or 0):
+        raise _CheckWarning("the ledger is behind the store; `opsd run` catches up before it writes")
     key = f"check-{uuid.uuid4().hex}.json"
     store.put(key, b"opsd", {"probe": "kept"})
     try:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from opsd.daemon.instance import Instance
-from opsd.daemon.loop.planner import Action, plan
+from opsd.daemon.loop.planner import NO_VALID_MODEL, Action, plan
 from opsd.daemon.loop.polling import Feed, Listing, feeds_of
 from opsd.errors import OpsdError, UsageError
 from opsd.ledger import scenes, slots
 from opsd.ledger.requests import Reprocess
+from opsd.ledger.slots import State
 from opsd.pipelines import PIPELINES
 from opsd.series import SlotId
 
@@ -79,7 +80,8 @@ def plan_stretch(instance: Instance, command: Reprocess, start: datetime) -> tup
                 steps.append(Step(slot_id, Action.SKIP, "no observations"))
                 continue
             scene = None if pipeline.intake.grows else scenes.get(instance.ledger, slot_id)
-            steps.append(Step(slot_id, *plan(command, settings, slot, scene, models, now)))
+            action, why = plan(command, settings, slot, scene, models, now)
+            steps.append(Step(slot_id, action, why, "no_model" if why == NO_VALID_MODEL else "skipped"))
     return steps, end
 
 
@@ -107,8 +109,12 @@ def with_raw(instance: Instance, steps: Sequence[Step], raw: RawFiles) -> Iterat
             yield step
         elif failure:
             yield replace(step, action=Action.SKIP, reason=failure, result="failed")
-        elif scenes.get(instance.ledger, step.slot):
-            yield replace(step, action=Action.SKIP, reason="its raw files are gone", result="raw_gone")
+        elif scenes.get(instance.ledger, step.slot) or slots.get(instance.ledger, step.slot).product:
+            is_withdrawn = step.reason == State.WITHDRAWN
+            advice = "; if its scene is sound, `--from-scene` uses that" if is_withdrawn else ""
+            yield replace(
+                step, action=Action.SKIP, reason=f"its raw files are gone{advice}", result="raw_gone"
+            )
         else:
             yield replace(step, action=Action.SKIP, reason="no source has files for it", result="no_input")
 

@@ -11,13 +11,17 @@ from opsd.daemon.instance import Instance
 from opsd.daemon.loop.inbox import Inbox
 from opsd.daemon.loop.planner import Action
 from opsd.daemon.loop.polling import Feed, Listing, record_listing
-from opsd.errors import OpsdError, describe
+from opsd.daemon.publish.deadlines import StoreWithDeadlines
+from opsd.errors import OpsdError, StoreError, describe
 from opsd.ledger import inputs, outbox, requests
 from opsd.ledger.requests import Request
 from opsd.operations import reprocess
+from opsd.operations.damage import Damage, expected_objects, find_damage, mend, still_holds
 from opsd.operations.reprocess import RawFiles, Step
 from opsd.pipelines import PIPELINES
 from opsd.processing.fingerprints import scene_recipe
+from opsd.series import Series
+from opsd.storage.store import open_store
 
 log = structlog.get_logger()
 # The next stretch is planned when fewer slots than this are queued.
@@ -62,12 +66,16 @@ class Expander:
         all_series = instance.config.series_of(command.pipeline, command.station)
         if request.id not in self._feeds:
             self._feeds[request.id] = reprocess.feeds_for(instance, command)
-            if PIPELINES[command.pipeline].intake.grows:
-                # Slots are made from all of a series' rows, so its tables are brought up to date first.
-                listing = partial(_list_tables, request, self._feeds[request.id], instance.open_hours())
-                self._in_background(request, listing, partial(self._reread_tables, request))
-                return
+            self._begin(request, all_series)
+            return
         queued = requests.queued(instance.ledger, request, LOW_WATER)
+        if removed := [slot for slot in queued if slot.series not in all_series]:
+            with instance.ledger.transaction():
+                for slot in removed:
+                    requests.settle(
+                        instance.ledger, request.id, slot, "skipped", "it is no longer configured"
+                    )
+            self._inbox.wake()
         awaits_ingest = inputs.to_ingest(instance.ledger, instance.clock.now()).keys() & all_series
         if request.planned_to >= command.end:
             if not queued and not outbox.has_request(instance.ledger, request.id):
@@ -76,6 +84,38 @@ class Expander:
             steps, end = reprocess.plan_stretch(instance, command, request.planned_to)
             raw = partial(reprocess.list_raw, self._feeds[request.id], steps)
             self._in_background(request, raw, partial(self._queue, request, steps, end))
+
+    def _begin(self, request: Request, all_series: list[Series]) -> None:
+        """Before anything is planned, look at the store, and at tables, whose rows may be of any slot."""
+        instance = self._instance
+        command = request.command
+        pipeline = PIPELINES[command.pipeline]
+        start = pipeline.calendar.first(request.planned_to)
+        checked = all_series if command.checks_the_store else []
+        expected = [
+            one for series in checked for one in expected_objects(instance, series, start, command.end)
+        ]
+        store = StoreWithDeadlines(open_store(instance.config.store_location))
+        tables = self._feeds[request.id] if pipeline.intake.grows else []
+        hours = instance.open_hours()
+
+        def look() -> tuple[list[Damage], dict[Feed, Listing]]:
+            try:
+                damage = find_damage(store, expected)
+            except StoreError as error:
+                # The request does not wait for the store before it begins, only before it ends.
+                log.warning("store_not_checked", request=request.id, cause=str(error))
+                damage = []
+            return damage, _list_tables(request, tables, hours)
+
+        def then(found: tuple[list[Damage], dict[Feed, Listing]]) -> None:
+            damage, listings = found
+            with instance.ledger.transaction():
+                for one in [one for one in damage if still_holds(instance, one)]:
+                    mend(instance, one, command.from_raw)
+            self._reread_tables(request, listings)
+
+        self._in_background(request, look, then)
 
     def _in_background(self, request: Request, work: Callable[[], T], then: Callable[[T], None]) -> None:
         def finished(result: T | Exception) -> None:

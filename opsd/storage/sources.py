@@ -162,7 +162,7 @@ def local_copy(entry: Entry, location: Location | None, scratch: Path | None = N
 
 
 def kept_copy(entry: Entry, location: Location, downloads: Path) -> Path:
-    """An object in S3 is copied once for each of its versions. The daemon's retention prunes the copies."""
+    """An object in S3 is copied once for each of its versions."""
     if location.scheme != "s3":
         return Path(entry.url)
     version = fingerprint(entry.url, entry.stamp)

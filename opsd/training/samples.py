@@ -45,7 +45,8 @@ class Inventory:
         self.pipeline = PIPELINES[series.pipeline]
         self.archive = Archive(config.store_location)
         self._configured = config.series()
-        self._downloads = config.state_dir / "downloads"
+        # Not among the other downloads, which retention deletes: every training reads these again.
+        self._downloads = config.state_dir / "references"
         self._readable: dict[SlotId, SceneRecord] = {}
         with Ledger.for_reading(config.state_dir) as ledger:
             self._withdrawn_hours = (facts.CONTROL.get(ledger, series.pipeline) or Control()).withdrawn

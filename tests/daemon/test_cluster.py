@@ -1,5 +1,6 @@
 """Reprocessing on a Dask scheduler."""
 
+import os
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -7,6 +8,12 @@ from contextlib import contextmanager
 import xarray as xr
 from distributed import LocalCluster
 
+from opsd.config import load_config
+from opsd.daemon.worker.cluster import _runners
+from opsd.daemon.worker.messages import Job, Result, Task
+from opsd.ledger.inputs import Input
+from opsd.series import SlotId
+from opsd.storage.sources import local_entry
 from opsd.times import HOUR
 from tests.daemon.rig import NOON
 from tests.servers import free_port, wait_until
@@ -47,6 +54,28 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_products(rig):
         assert command.returncode == 0
     for hour, expected in zip(HOURS, local, strict=True):
         xr.testing.assert_identical(rig.product(hour), expected.assign_attrs(revision=2))
+
+
+def test_a_job_that_hangs_costs_the_cluster_no_worker(rig):
+    (hanging,) = rig.deliver(NOON - 2 * HOUR)
+    hanging.unlink()
+    os.mkfifo(hanging)
+    rig.deliver(NOON - HOUR)
+    with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        runner = _runners(cluster.scheduler_address)[0]
+
+        def job(path):
+            slot = SlotId("tropopause", "", NOON - (2 if path == hanging else 1) * HOUR)
+            item = Input(local_entry(str(path))._replace(size=1), 0, NOON)
+            config = load_config(rig.path)
+            settings = config.settings("tropopause")
+            return Job(
+                Task.MAKE, slot, settings, config.store_location, NOON, None, True, (item,), publish=False
+            )
+
+        assert "was killed" in runner.run(job(hanging), 1).note
+        assert runner.run(job(max(rig.inbox.iterdir())), 600).result is Result.ARCHIVED
+        runner.close()
 
 
 def test_a_scheduler_that_does_not_answer_fails_the_request(rig, monkeypatch):

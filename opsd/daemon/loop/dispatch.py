@@ -135,7 +135,7 @@ class Dispatcher:
         job = self._job(Task.MAKE, slot, request)
         if from_raw:
             files = inputs.of_slot(self._instance.ledger, slot.id)
-            mode = Mode.REPLACE if _has_stale_scene(job) else Mode.REREAD
+            mode = Mode.REPLACE if _has_stale_scene(job) or slot.state is State.WITHDRAWN else Mode.REREAD
             job = replace(
                 job, inputs=tuple(one for one in files if one.state is not InputState.GONE), mode=mode
             )

@@ -18,6 +18,8 @@ from opsd.registry.bundle import Bundle, Traits, choose_model
 from opsd.settings.base import PipelineSettings
 from opsd.times import format_time
 
+NO_VALID_MODEL = "no valid model"
+
 
 @dataclass(frozen=True)
 class Run:
@@ -143,15 +145,19 @@ def plan(
         lacks_scene = lacks_scene or _is_half_filled(pipeline.intake, scene, settings)
         return (Action.FROM_RAW, "no current scene") if lacks_scene else (Action.SKIP, "has a scene")
 
-    why = _selected(command, slot, staleness(settings, slot, scene, models))
+    stale = "what it is made from has changed" if slot.rerun else staleness(settings, slot, scene, models)
+    why = _selected(command, slot, stale)
     if why is None:
         return Action.SKIP, "up to date" if command.only is None else f"not {command.only}"
+    # What was wrong with a withdrawn slot may well be in its scene.
+    if slot.state is State.WITHDRAWN and has_own_files:
+        lacks_scene = scene is None or not command.from_scene
     if lacks_scene or (has_own_files and command.from_raw):
         return Action.FROM_RAW, why
     known = scene or slot.product
     must_have_model = pipeline.needs_model or command.model
     if known and must_have_model and not choose_model(models, Traits.model_validate_json(known.traits)):
-        return Action.SKIP, "no valid model"
+        return Action.SKIP, NO_VALID_MODEL
     return Action.FROM_SCENE, why
 
 

@@ -84,12 +84,10 @@ def _take_removal(instance: Instance, slot: Slot, removal: Removal, product: Pro
     if any(known and known.revision > removal.revision for known in (product, slot.product)):
         return
     issued = max(slot.issued, removal.revision)
-    if slot.state is State.WITHDRAWN:
-        removed = replace(slot, issued=issued)
-    else:
-        # No request that this ledger knows was made after the withdrawal.
-        after = requests.last_id(instance.ledger)
-        removed = Slot(slot.id, removal.state, removal.reason, issued=issued, withdrawn_after=after)
+    # No request that this ledger knows can be shown to have come after the withdrawal.
+    removed = replace(slot, issued=issued, product=None, withdrawn_after=requests.last_id(instance.ledger))
+    if slot.state is not State.WITHDRAWN:
+        removed = replace(removed, state=removal.state, reason=removal.reason)
     slots.save(instance.ledger, removed)
     if product:
         # A kill came between the note and the removal.

@@ -1,5 +1,6 @@
 """Running a request's jobs, or a training's fits, on Dask. The workers there share only the store."""
 
+import multiprocessing
 import tempfile
 import threading
 from collections import deque
@@ -13,7 +14,7 @@ from typing import Any
 
 from opsd.daemon.loop.inbox import Inbox
 from opsd.daemon.worker.messages import Job, Outcome, Result
-from opsd.daemon.worker.pool import Pool, Runner
+from opsd.daemon.worker.pool import START_SECONDS, Pool, Runner, Worker
 from opsd.errors import OpsdError, StoreError, UsageError, describe
 from opsd.ledger.requests import Request
 from opsd.registry.bundle import MANIFEST, Bundle, open_bundle
@@ -22,7 +23,9 @@ from opsd.storage.atomic import write_atomically
 from opsd.storage.store import open_store
 
 CONNECT_SECONDS = 10
-# netCDF is not safe across threads, and a Dask worker may have several.
+# A job may queue behind others that run to their own timeouts.
+_TIMEOUTS_WAITED = 3
+# A Dask worker may have several threads, but has one process for our jobs.
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -109,7 +112,8 @@ class _Remote:
     def run(self, job: Job, timeout_seconds: float) -> Outcome:
         # Dask itself gives a lost worker's task to another.
         try:
-            return self._client.submit(_run_remotely, job, pure=False).result(timeout_seconds)
+            future = self._client.submit(_run_remotely, job, timeout_seconds, pure=False)
+            return future.result(_TIMEOUTS_WAITED * timeout_seconds + START_SECONDS)
         except BaseException as error:
             return Outcome(Result.CRASHED, f"the cluster failed ({describe(error)})")
 
@@ -121,15 +125,21 @@ def _capacity(client: Any) -> int:
     return 2 * max(len(client.nthreads()), 1)
 
 
-def _run_remotely(job: Job) -> Outcome:
-    from opsd.daemon.worker.run import run_job
-
+def _run_remotely(job: Job, timeout_seconds: float) -> Outcome:
     with _ONE_AT_A_TIME:
         try:
             models = tuple(_fetched(job.store, model.id) for model in job.models)
         except StoreError as error:
             return Outcome(Result.POSTPONED, str(error))
-        return run_job(replace(job, models=models))
+        return _worker().run(replace(job, models=models), timeout_seconds)
+
+
+@cache
+def _worker() -> Worker:
+    """Dask cannot end a task that hangs, so jobs run in a process of ours, which is killed and replaced."""
+    # Dask's nanny marks its workers as daemons, which multiprocessing allows no children.
+    multiprocessing.current_process().daemon = False
+    return Worker()
 
 
 @cache

@@ -16,7 +16,7 @@ from opsd.daemon.loop.inbox import Inbox
 from opsd.daemon.worker.messages import Job, Outcome, Result
 
 _PR_SET_PDEATHSIG = 1
-_START_SECONDS = 120
+START_SECONDS = 120
 
 
 class Runner(Protocol):
@@ -98,7 +98,7 @@ class Worker:
             process = context.Process(target=_work, args=(theirs,), name="opsd-worker", daemon=True)
             process.start()
         self._process = process
-        if not self._pipe.poll(_START_SECONDS):
+        if not self._pipe.poll(START_SECONDS):
             raise EOFError
         self._pipe.recv()
 
