@@ -21,6 +21,11 @@ _CHUNK_BYTES = 2**23
 _EMPTY = ["", "NAN", "NaN", "nan", "NA", "na", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-", "--", "---"]
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|nan)$"
 _POINTS = pa.array(re.findall(r"\w+", "N NNE NE ENE E ESE SE SSE S SSW SW WSW W WNW NW NNW"))
+# By the column's name: a calm, and a trace of precipitation.
+_WORDS_FOR_ZERO = {
+    r"(?i)speed|spd|^ws": r"(?i)^\s*calm\s*$",
+    r"(?i)prec|rain|prcp": r"(?i)^\s*(t|tr|trace)\s*$",
+}
 _DIRECTION_NAME = re.compile(r"(?i)dir|wd|dd|풍향|风向")
 
 
@@ -130,6 +135,9 @@ def _numbers(columns: list[pa.Array], header: Header, texts: Counter[str]) -> ND
             values[index] = _floats(columns[index])
             continue
         column = _with_degrees(columns[index], header.layout.columns[index].name)
+        for name, word in _WORDS_FOR_ZERO.items():
+            if re.search(name, header.layout.columns[index].name):
+                column = pc.replace_substring_regex(column, word, "0")
         column = pc.replace_substring(column, "\N{MINUS SIGN}", "-")
         column = pc.replace_substring_regex(column, r"^[\s\pZ']+|[\s\pZ]*%?[\s\pZ]*$", "")
         column = pc.replace_substring_regex(column, r"(\d)[\pZ'\x{2019}](\d{3})\b", r"\1\2")

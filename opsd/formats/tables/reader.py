@@ -259,6 +259,14 @@ class _RowReader:
         if not reading.appended and len(steps) > 2 and steps.min() > LONGEST_STEP:
             cause = f"its rows are {steps.min() / 3600:g} hours apart"
             raise BadInputError(Refusal.COVERAGE, f"{cause}; opsd needs a step of six hours or less")
+        hours = stamps % DAY // 3600
+        if (
+            not reading.appended
+            and len(stamps) > max(1.5 * len(steps), 24)
+            and set(hours) == set(range(1, 13))
+        ):
+            cause = "its hours run from 1 to 12 twice a day, with no AM or PM"
+            raise BadInputError(Refusal.AMBIGUOUS, f"{cause}; export it with a 24-hour clock")
         layout = header.layout._replace(utc_offset=0) if self.stamps.in_utc else header.layout
         parts = self._by_clock(layout, stamps)
         # The highest of the last hour, so that a repeated hour is still known when it arrives row by row.

@@ -1,10 +1,10 @@
 """One station's rows of a table that may hold several."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,7 +14,7 @@ from opsd.formats.tables.header import Header
 _STATION_NAME = re.compile(
     r"(?i)(stations?|stn|site)([\W_]*(id|no|name|code|number)([\W_]*[cd])?)?|지점|区?站号"
 )
-# Another column of text tells stations apart only if this share of rows repeat a stamp without it.
+# Another column tells stations apart only if this share of rows repeat a stamp without it.
 _REPEATING = 0.1
 
 
@@ -34,8 +34,13 @@ class Selector:
             cells = pc.utf8_trim_whitespace(table.column(position))
             self.others |= dict.fromkeys(name for name in _distinct(cells) if name != station)
             table = table.filter(pc.equal(cells, station))
+        times = [str(position) for position in header.time.values()]
+        moments = len(table.group_by(times, use_threads=False).aggregate([]))
+        repeats = moments < (1 - _REPEATING) * len(table)
         for name, position in () if wanted else positions.items():
-            if _STATION_NAME.fullmatch(name) or _tells_rows_apart(table, header, position):
+            if _STATION_NAME.fullmatch(name) or (
+                repeats and _tells_rows_apart(table, times, moments, position)
+            ):
                 is_row = pc.match_substring_regex(table.column(min(header.time.values())), r"\d")
                 self._expect_one(name, _distinct(table.column(position).filter(is_row)))
         return table
@@ -56,11 +61,12 @@ def _distinct(cells: pa.ChunkedArray) -> list[str]:
     return [cell for cell in pc.unique(pc.utf8_trim_whitespace(cells)).to_pylist() if cell]
 
 
-def _tells_rows_apart(table: pa.Table, header: Header, position: int) -> bool:
-    first = table.column(position)[0].as_py() if len(table) else None
-    if not first or not first[0].isalpha():
+def _tells_rows_apart(table: pa.Table, times: list[str], moments: int, position: int) -> bool:
+    """Whether it has about as many values as a stamp has rows, and each stamp comes once with each."""
+    cells = table.column(position)
+    # Stations' records may differ in length, but a coarse measurement must not pass for their numbers.
+    is_text = any(char.isalpha() for char in cells[0].as_py() or "")
+    if not 1 < pc.count_distinct(cells).as_py() <= math.ceil(len(table) / moments) * (3 if is_text else 1):
         return False
-    times = [str(i) for i in header.time.values()]
-    moments = table.group_by(times, use_threads=False).aggregate([(str(position), "count_distinct")])
-    counts = moments.column(f"{position}_count_distinct").to_numpy()
-    return bool(np.sum(counts - 1) > _REPEATING * len(table) and counts.sum() > (1 - _REPEATING) * len(table))
+    pairs = table.group_by([*times, str(position)], use_threads=False).aggregate([])
+    return len(pairs) > max((1 - _REPEATING) * len(table), 12) and len(pairs) > (1 + _REPEATING) * moments

@@ -64,7 +64,10 @@ def infer(scene: xr.Dataset, model: Any | None, settings: StationSettings) -> xr
     }
     attrs = {key: float(hours.mean()) if hours.size else 0.0 for key, hours in shares.items()}
     return station_product(
-        scene.isel(time=_MONTH), {name: own[_MONTH] for name, own in fields.items()}, attrs
+        scene,
+        scene.variables["time"].values[_MONTH],
+        {name: own[_MONTH] for name, own in fields.items()},
+        attrs,
     )
 
 

@@ -46,13 +46,14 @@ def _with_companions(name: str) -> dict[str, Variable]:
 
 
 SCHEMA = {key: variable for name in VARIABLES for key, variable in _with_companions(name).items()}
+_WITH_BOUNDS = SCHEMA | {"time_bounds": Variable("", dims=("time", "bounds"))}
 
 
 def station_product(
-    hours: xr.Dataset, fields: Mapping[str, NDArray[Any]], shares: Mapping[str, float]
+    scene: xr.Dataset, ends: NDArray[Any], fields: Mapping[str, NDArray[Any]], shares: Mapping[str, float]
 ) -> xr.Dataset:
-    """`hours` is the month's scene without its margins."""
-    ends, place = hours.variables["time"].values, hours.attrs
+    """`fields` are of the hours that `ends` close, which are the scene's without its margins."""
+    place = scene.attrs
     time = TIME_ATTRS | {"long_name": "end of the hour", "axis": "T", "bounds": "time_bounds"}
     coordinates = {
         "time": ("time", ends, time),
@@ -60,18 +61,19 @@ def station_product(
         "lon": ((), place["longitude"], {"standard_name": "longitude", "units": "degrees_east"}),
         "elevation": ((), place["elevation"], {"standard_name": "surface_altitude", "units": "m"}),
     }
+    bounds = np.stack([ends - np.timedelta64(1, "h"), ends], axis=1)
     title = f"Quality-controlled, gap-filled hourly series of station {place['station']}"
     kept = {key: place[key] for key in ("station", "comment", "license", "operator_changes") if key in place}
-    product = build_product(SCHEMA, fields, coordinates, {"title": title, **kept, **shares})
+    product = build_product(
+        _WITH_BOUNDS, {**fields, "time_bounds": bounds}, coordinates, {"title": title, **kept, **shares}
+    )
     for name in (name for name in VARIABLES if name in fields):
-        own = hours.variables[name].attrs
+        own = scene.variables[name].attrs
         product.variables[name].attrs |= {key: text for key, text in own.items() if key != "units"}
         product.variables[f"{name}_observed"].attrs["cell_methods"] = product.variables[name].attrs[
             "cell_methods"
         ]
-    return product.assign(
-        time_bounds=(("time", "bounds"), np.stack([ends - np.timedelta64(1, "h"), ends], axis=1))
-    )
+    return product
 
 
 def measured_hours(product: xr.Dataset) -> list[int]:

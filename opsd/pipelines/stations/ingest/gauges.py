@@ -6,10 +6,13 @@ from numpy.typing import NDArray
 
 from opsd.formats.tables.stamps import DAY
 from opsd.pipelines.stations.ingest.clock import HOUR, WHOLE, Floats, Mask
+from opsd.pipelines.stations.ingest.series import runs
 
 # A weighing gauge wanders by less than this many mm. A larger fall is a reset or an emptied bucket.
 _NOISE = 0.5
 _FEWEST_RESETS = 5
+# In mm: more than one row is likely to bring straight after a reset.
+_LARGE = 5
 # Noise must be made up within this time. What is lost for longer has evaporated.
 _MEMORY = pd.Timedelta(hours=6)
 
@@ -18,6 +21,7 @@ def from_total(total: Floats, stamps: NDArray[np.int64], steps: Floats) -> Float
     """What each row added. Unknown where the total was emptied to other than 0, or rose over a gap."""
     known = np.flatnonzero(np.isfinite(total))
     known = known[np.unique(stamps[known], return_index=True)[1]]
+    known = known[~_dropouts(total[known], stamps[known])]
     level = total[known]
     change = np.diff(level, prepend=np.nan)
     is_reset = (change < -_NOISE) | (change < 0) & (level == 0)
@@ -30,6 +34,16 @@ def from_total(total: Floats, stamps: NDArray[np.int64], steps: Floats) -> Float
     ] = np.nan
     result = np.full(len(total), np.nan)
     result[known] = added
+    return result
+
+
+def _dropouts(total: Floats, stamps: NDArray[np.int64]) -> Mask:
+    """A gauge that does not answer reads 0, and is back at its level in one step. That is no reset."""
+    result = np.zeros(len(total), bool)
+    is_scheduled = scheduled_resets(total, stamps)
+    for first, end in runs(total <= 0):
+        if first > 0 and end < len(total) and total[first - 1] > _LARGE and not is_scheduled[first]:
+            result[first:end] = total[end] >= total[first - 1] - _NOISE
     return result
 
 

@@ -18,7 +18,7 @@ from opsd.pipelines.stations.variables import VARIABLES, Flag
 
 # The variables that a second sensor can check.
 _TWINNED = ("Ta", "RH", "WS", "P")
-_REFUSALS = Flag.WRONG_UNIT | Flag.IMPLAUSIBLE
+_REFUSALS = Flag.WRONG_UNIT | Flag.IMPLAUSIBLE | Flag.SPIKE
 
 
 class _Timing:

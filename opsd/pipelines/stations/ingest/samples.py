@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opsd.pipelines.stations.ingest import gauges
+from opsd.pipelines.stations.ingest import gauges, steps
 from opsd.pipelines.stations.ingest.clock import Floats, Mask, is_shifted, steps_of, utc_stamps
 from opsd.pipelines.stations.ingest.columns import Choice
 from opsd.pipelines.stations.ingest.evidence import Verdict, judge, written_values
@@ -21,7 +21,7 @@ _LARGEST_FRACTION = 1.1
 
 class Samples(NamedTuple):
     values: Floats
-    # Of each row: WRONG_UNIT, IMPLAUSIBLE, ADJUSTED or LUMPED.
+    # Of each row: WRONG_UNIT, IMPLAUSIBLE, SPIKE, ADJUSTED or LUMPED.
     flags: NDArray[np.int32]
     verdict: Verdict
     # What the operator should hear about these values, with its remedy.
@@ -36,6 +36,14 @@ def read_samples(rows: Rows, choice: Choice, settings: StationSettings) -> Sampl
     if not verdict.doubt and QUANTITIES[variable] in ("share", "temperature", "pressure"):
         refused, verdict = _files_in_another_unit(rows, written, choice, unit, verdict)
     values = written * unit.scale + unit.offset
+    is_celsius = QUANTITIES[variable] == "temperature" and unit == UNITS["temperature"]["degC"]
+    if is_celsius and not verdict.doubt and (turned := steps.turned_fahrenheit(values, rows.stamps)).any():
+        first, last = rows.stamps[turned][[0, -1]].astype("datetime64[s]")
+        advice = "check the table's other units, and `adjust` it with scale = 0.55556 and offset = -17.778"
+        refused, verdict = (
+            turned,
+            verdict._replace(doubt=f"turns to Fahrenheit from {first} to {last}; {advice}"),
+        )
     if unit.step_power:
         values *= steps_of(rows, settings) ** unit.step_power
     if variable == "WD" and _is_signed(values):
@@ -50,6 +58,10 @@ def read_samples(rows: Rows, choice: Choice, settings: StationSettings) -> Sampl
         refused &= ~adjusted
     is_unit = "units" in verdict.remedy and verdict.remedy["units"] != verdict.unit
     flags[refused] |= Flag.WRONG_UNIT if is_unit else Flag.IMPLAUSIBLE
+    if variable in steps.WILD:
+        low, high = VARIABLES[variable].accepted
+        possible = np.where((values >= low) & (values <= high), values, np.nan)
+        flags[steps.wild_samples(possible, rows.stamps, steps.WILD[variable])] |= Flag.SPIKE
     if not refused.any():
         verdict = verdict._replace(doubt="", remedy={})
     return Samples(

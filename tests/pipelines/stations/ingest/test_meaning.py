@@ -6,7 +6,7 @@ import pytest
 
 from opsd.errors import BadInputError
 from opsd.pipelines.stations.variables import Flag
-from tests.pipelines.stations.station import Station, assert_hours, weather
+from tests.pipelines.stations.station import Station, assert_hours, hourly, weather
 
 ROWS = weather("2024-01-20 01:00", 72, "1h")
 AIR = ROWS[["Ta", "RH"]]
@@ -95,6 +95,16 @@ def test_several_stations_need_where(tmp_path, column):
     assert_hours(Station(tmp_path, where={column: "A"}).write(text).hours(), AIR)
 
 
+def test_a_number_may_tell_stations_apart(tmp_path):
+    with pytest.raises(BadInputError, match="'logger': 1234, 5678"):
+        Station(tmp_path).write(pd.concat([AIR.assign(logger=1234), (AIR - 9).assign(logger=5678)]).to_csv())
+
+
+def test_a_clock_of_twelve_hours_needs_am_and_pm(tmp_path):
+    with pytest.raises(BadInputError, match="no AM or PM"):
+        Station(tmp_path).write(AIR.to_csv(date_format="%Y-%m-%d %I:%M"))
+
+
 def test_another_station_cannot_be_appended(tmp_path):
     station = Station(tmp_path).write(AIR[:9].assign(STN=108).to_csv())
     with pytest.raises(BadInputError, match="108, 112"):
@@ -138,6 +148,36 @@ def test_a_total_that_restarts_every_hour_is_seen_and_differenced(tmp_path):
     assert station.hours().Prec.isna().all()
     hours = station.configure(columns={"Prec": {"accumulated": True}}).hours()
     np.testing.assert_allclose(hours.Prec, rain.sum(axis=1), atol=1e-4)
+
+
+def test_a_gauge_that_drops_out_has_not_been_reset(tmp_path):
+    total = np.where(np.isin(HOUR, (30, 31)), 0, 200 + SHOWERS.cumsum())
+    hours = (
+        Station(tmp_path, columns={"Prec": {"accumulated": True}})
+        .write(AIR.assign(Rain=total).to_csv())
+        .hours()
+    )
+    np.testing.assert_allclose(hours.Prec, np.where(np.isin(HOUR, (0, 30, 31)), np.nan, SHOWERS))
+
+
+@pytest.mark.parametrize("imperial", [HOUR >= 40, HOUR < 40])
+def test_a_turn_to_fahrenheit_inside_a_file_is_refused(tmp_path, imperial):
+    station = Station(tmp_path).write(
+        AIR.assign(Ta=np.where(imperial, AIR.Ta * 1.8 + 14, AIR.Ta - 10)).to_csv()
+    )
+    np.testing.assert_array_equal(station.hours().Ta.isna(), imperial)
+    assert "turns to Fahrenheit" in station.notes[0]
+
+
+def test_a_wild_sample_is_left_out_of_the_mean(tmp_path):
+    rows = weather("2024-01-20 00:10", 18, "10min")[["Ta"]]
+    hours = Station(tmp_path).write(rows.assign(Ta=np.where(HOUR[:18] == 8, -39.9, rows.Ta)).to_csv()).hours()
+    assert_hours(hours, hourly(rows.drop(rows.index[8])))
+
+
+def test_a_calm_and_a_trace_are_zero(tmp_path):
+    hours = Station(tmp_path).write(AIR[:3].assign(WS=[2, "Calm", 1], Prec=["T", 1, "x"]).to_csv()).hours()
+    np.testing.assert_allclose(hours[["WS", "Prec"]].T, [[2, 0, 1], [0, 1, np.nan]])
 
 
 def test_a_weighing_gauges_noise_is_not_rain(tmp_path):
