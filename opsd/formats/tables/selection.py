@@ -66,6 +66,8 @@ def _tells_rows_apart(table: pa.Table, times: list[str], moments: int, position:
     cells = table.column(position)
     # Stations' records may differ in length, but a coarse measurement must not pass for their numbers.
     is_text = any(char.isalpha() for char in cells[0].as_py() or "")
+    if not is_text and not (moments > 2 and (cells[0].as_py() or "").strip().isdigit()):
+        return False
     if not 1 < pc.count_distinct(cells).as_py() <= math.ceil(len(table) / moments) * (3 if is_text else 1):
         return False
     pairs = table.group_by([*times, str(position)], use_threads=False).aggregate([])
