@@ -78,3 +78,12 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("OPSD_TEST_STRICT") and not hasattr(report, "wasxfail"):
         report.outcome, report.longrepr = "failed", f"OPSD_TEST_STRICT forbids skipping: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def noaa():
+    """A stand-in for NOAA's open buckets."""
+    from tests.providers.stand_ins import Noaa
+
+    with Noaa().serving() as stand_in:
+        yield stand_in

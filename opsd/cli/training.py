@@ -91,7 +91,7 @@ def train(
         inventory = _filled(site, series, first, last, job)
         samples = _in_range(inventory, first, last)
         _say_what_is_there(inventory, samples, first, last)
-        samples = _of_one_first_guess(inventory, samples)
+        samples = _with_usual_inputs(inventory, samples)
         if lack := shortfall(inventory.pipeline, samples):
             raise OpsdError(f"{lack}; widen the range or add what is lacking")
         registry = Registry(site.state_dir / "models")
@@ -220,12 +220,15 @@ def _in_range(inventory: "Inventory", first: datetime, last: datetime) -> list["
     return [sample for sample in inventory.samples if first <= sample.slot < last]
 
 
-def _of_one_first_guess(inventory: "Inventory", samples: list["Sample"]) -> list["Sample"]:
-    """A model refines one kind of first guess, and a failing feed leaves hours of the other."""
-    kinds = [inventory.traits[sample.slot].first_guess for sample in samples]
-    usual = max(dict.fromkeys(kinds), key=kinds.count, default=None)
+def _with_usual_inputs(inventory: "Inventory", samples: list["Sample"]) -> list["Sample"]:
+    """A model takes a forecast or does not, and a failing feed leaves hours of the other kind."""
+    kinds = [inventory.traits[sample.slot].forecast for sample in samples]
+    usual = kinds.count(True) > kinds.count(False)
     if others := len(kinds) - kinds.count(usual):
-        print(f"  {others} have another first guess than the rest, and are left out", file=sys.stderr)
+        print(
+            f"  {others} {'lack' if usual else 'rest on'} a forecast, unlike the rest, and are left out",
+            file=sys.stderr,
+        )
     return [sample for sample, kind in zip(samples, kinds, strict=True) if kind == usual]
 
 

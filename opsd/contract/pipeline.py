@@ -7,7 +7,7 @@ named by functions that import them, which lets mypy compare each module with it
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 from opsd.contract.intake import Granules, Tables
 from opsd.contract.scenes import Scenes
@@ -15,6 +15,7 @@ from opsd.contract.serving import Plotting, S, Serving
 from opsd.contract.training import Evaluation, References, Training
 from opsd.formats.grib.fields import Field
 from opsd.registry.bundle import Bundle
+from opsd.registry.site_scores import SiteScores
 from opsd.series import Calendar, Series, SlotId
 from opsd.settings.base import PipelineSettings
 
@@ -64,6 +65,10 @@ class Pipeline(Generic[S]):
     accepts: Callable[[Bundle, S], bool] = lambda bundle, settings: True
     # The surface that the settings ask for in so many words. The daemon changes to no other by itself.
     chosen_surface: Callable[[S], str | None] = lambda settings: None
+    # Gives a loaded model what it has earned at the site, before it serves.
+    with_scores: Callable[[Any, SiteScores], Any] = lambda model, scores: model
+    # The same model with its imagery taken away, if it has other inputs. The gate reports the difference.
+    without_imagery: Callable[[Any], Any] = lambda model: None
     # Whether a superseded product is copied to `revisions/`.
     keeps_revisions: bool = True
     # For a product of many hours: those that hold an accepted measurement, from 0. Health is judged by them.

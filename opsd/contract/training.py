@@ -27,6 +27,7 @@ class Sample:
     slot: datetime
     scene: Callable[[], "Dataset"]
     reference: Callable[[], "Dataset"]
+    has_forecast: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ class Comparison:
     reference: "NDArray[Any]"
     predicted: "NDArray[Any]"
     baseline: "NDArray[Any]"
+    # Given for an estimate whose place and intervals the site's scores decide.
+    uncertainty: "NDArray[Any] | None" = None
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,9 @@ def make_products(
     if model:
         offered = [open_bundle(model)]
     elif config and registry:
-        offered = registry.active_once_started(pipeline.name, config.bundled_models)
+        offered = list(
+            map(registry.scored, registry.active_once_started(pipeline.name, config.bundled_models))
+        )
     else:
         offered = bundled()
     for slot, scene in prepare_files(pipeline, paths, settings, Least.REQUIRED):

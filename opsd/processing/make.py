@@ -46,6 +46,7 @@ def traits_of(scene: xr.Dataset, slot: datetime | None = None) -> Traits:
         longitude=None if longitude is None else round(float(longitude), 1),
         grid=scene.attrs.get("grid"),
         station=scene.attrs.get("station"),
+        forecast="forecast_run" in scene.attrs,
         first_guess=scene.attrs.get("first_guess"),
     )
 
@@ -60,6 +61,8 @@ def make_product(
 ) -> xr.Dataset:
     """Infer, validate, and record where the values came from."""
     model = _load_model(bundle.path, bundle.digest) if bundle else None
+    if bundle and bundle.scores:
+        model = pipeline.with_scores(model, bundle.scores)
     product = pipeline.serving().infer(scene, model, settings)
     pipeline.serving().validate(product)
     records = json.loads(scene.attrs.get("inputs", "[]"))

@@ -5,7 +5,7 @@ import re
 from calendar import month_abbr
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import takewhile
 from pathlib import Path
@@ -15,6 +15,7 @@ from pydantic import AwareDatetime, Field, model_validator
 
 from opsd.errors import OpsdError
 from opsd.registry.records import Record, parse_record
+from opsd.registry.site_scores import SiteScores
 from opsd.settings.base import Month, Section
 
 MANIFEST = "manifest.json"
@@ -41,6 +42,7 @@ class Traits(Section):
     station: str | None = None
     # What a model would refine, if that is not the satellite's own retrieval.
     first_guess: str | None = None
+    forecast: bool = False
 
 
 class Validity(Section):
@@ -54,6 +56,8 @@ class Validity(Section):
     station: str | None = None
     # For a satellite's model this one must always match, even if it is None.
     first_guess: str | None = None
+    # True if it needs a forecast.
+    forecast: bool | None = None
 
     @property
     def conditions(self) -> dict[str, Any]:
@@ -73,7 +77,12 @@ class Validity(Section):
         if not self.conditions:
             return f"any imager and box; {months}"
         subject = self.satellite or self.station or "stations"
-        parts = ("simulated" if self.simulated else "real", subject, position)
+        parts = (
+            "simulated" if self.simulated else "real",
+            subject,
+            position,
+            "with a forecast" if self.forecast else None,
+        )
         return f"{' '.join(filter(None, parts))}; {months}"
 
 
@@ -122,7 +131,9 @@ class Manifest(Record):
         return traits.month in self.months_reached and self.validity.suits(traits)
 
     def was_trained_for(self, traits: Traits) -> bool:
-        return self.validity.covers(traits) and not self.stand_in
+        """A model of the imagery alone may serve a scene with a forecast, but makes no use of that."""
+        uses_all = bool(self.validity.forecast) == traits.forecast
+        return self.validity.covers(traits) and uses_all and not self.stand_in
 
     def has_seen(self, slot: datetime, station: str = "") -> bool:
         return any(first <= slot <= last for first, last in self.seen.get(station, ()))
@@ -136,6 +147,8 @@ class Bundle:
     path: Path
     manifest: Manifest
     digest: str
+    # What it has earned at the site. They change, and are no part of the bundle.
+    scores: SiteScores | None = field(default=None, compare=False)
 
     @property
     def id(self) -> str:
@@ -179,8 +192,8 @@ def choose_model(models: Sequence[Bundle], traits: Traits) -> Bundle | None:
     last two for this month, so they never bring another surface into a series.
     """
     own = list(takewhile(lambda model: not model.manifest.stand_in, models))
-    if valid := next((model for model in own if model.manifest.validity.covers(traits)), None):
-        return valid
+    if valid := [model for model in own if model.manifest.validity.covers(traits)]:
+        return next((model for model in valid if model.manifest.was_trained_for(traits)), valid[0])
     surface = surface_in_use(models, traits.simulated)
     fitting = (model for model in models[: len(own) + 1] if is_same_surface(model.manifest.surface, surface))
     return next((model for model in fitting if model.manifest.can_serve(traits)), None)

@@ -9,6 +9,7 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,11 +29,12 @@ from opsd.registry.bundle import (
     surface_in_use,
 )
 from opsd.registry.records import Record, parse_record, read_record, shared_folder, write_record, write_shared
+from opsd.registry.site_scores import SiteScores
 from opsd.registry.verdict import Verdict
 from opsd.settings.base import Section
 from opsd.storage.store import Store
 
-ACTIVE, GATE, REPORTS = "active.json", "gate", "reports"
+ACTIVE, GATE, REPORTS, SCORES = "active.json", "gate", "reports", "scores"
 # The store holds a copy of the folder under this prefix.
 PREFIX = "models/"
 
@@ -107,6 +109,16 @@ class Registry:
 
     def verdict_path(self, model: str) -> Path:
         return self.folder / GATE / f"{model}.json"
+
+    def scored(self, bundle: Bundle) -> Bundle:
+        """With the site's scores of it as they stand now. Damaged ones count as none, and are made again."""
+        try:
+            return replace(bundle, scores=read_record(SiteScores, self.scores_path(bundle.id)))
+        except OpsdError:
+            return bundle
+
+    def scores_path(self, model: str) -> Path:
+        return self.folder / SCORES / f"{model}.json"
 
     def report_path(self, model: str) -> Path:
         return self.folder / REPORTS / f"{model}.html"
@@ -226,7 +238,7 @@ class Registry:
                 for name in (*bundle.manifest.files, MANIFEST):
                     self._push_file(store, bundle.path / name)
                 self._pushed[bundle.id] = 0
-        for pattern in (f"{GATE}/[a-z]*", f"{REPORTS}/[a-z]*", ACTIVE):
+        for pattern in (f"{GATE}/[a-z]*", f"{REPORTS}/[a-z]*", f"{SCORES}/[a-z]*", ACTIVE):
             for file in self.folder.glob(pattern):
                 if self._pushed.get(str(file)) != (changed := file.stat().st_ctime_ns):
                     self._push_file(store, file)
@@ -249,7 +261,7 @@ class Registry:
             if FILE_NAME.fullmatch(folder) and FILE_NAME.fullmatch(name):
                 names.setdefault(folder, []).append(name)
         for folder, files in names.items():
-            if folder in (GATE, REPORTS):
+            if folder in (GATE, REPORTS, SCORES):
                 missing = [name for name in files if not (self.folder / folder / name).exists()]
                 _download(store, folder, missing, shared_folder(self.folder) / folder)
             elif MANIFEST in files and not self._is_whole(folder):

@@ -36,6 +36,8 @@ class Verdict(Record):
     baseline: Contest
     # One for each active model that the candidate would take work from.
     models: tuple[Contest, ...] = ()
+    # For a model of imagery and a forecast. It says what the imagery adds, and decides nothing.
+    imagery: Contest | None = None
     dismissed: bool = False
 
     @property
@@ -48,7 +50,10 @@ class Verdict(Record):
 
     def describe(self) -> str:
         """Words that follow "the gate"."""
-        return "passes it" if self.passed else f"refuses it: {'; '.join(self.objections)}"
+        if not self.passed:
+            return f"refuses it: {'; '.join(self.objections)}"
+        is_idle = self.imagery and self.imagery.objection
+        return "passes it, but credits the imagery with nothing" if is_idle else "passes it"
 
     def summary(self) -> dict[str, Any]:
         return {"passed": self.passed, "objections": self.objections, **self.model_dump(mode="json")}
@@ -56,7 +61,7 @@ class Verdict(Record):
     def table(self) -> tuple[list[str], list[list[Any]]]:
         rows = [
             [contest.rival, name, contest.samples, ratio.estimate, ratio.low, ratio.high]
-            for contest in (self.baseline, *self.models)
+            for contest in filter(None, (self.baseline, *self.models, self.imagery))
             for name, ratio in (contest.variables | {"all": contest.overall}).items()
             if name != "all" or len(contest.variables) != 1
         ]

@@ -129,12 +129,13 @@ def validity_of(pipeline: Pipeline[Any], traits: Sequence[Traits]) -> Validity:
         if len(kinds[name]) > 1:
             found = " and ".join(sorted(map(str, kinds[name])))
             raise OpsdError(f"one model serves one {name}, but the samples have {found}; narrow the range")
+    if len(kinds["forecast"]) > 1:
+        raise OpsdError("some samples have a forecast and some have none; narrow the range")
     counts = Counter(one.month for one in traits)
     least = min(MIN_HOURS_OF_A_MONTH, max(counts.values())) if pipeline.calendar.is_subdaily else 1
     months = tuple(sorted(month for month, count in counts.items() if count >= least))
-    return Validity(
-        months=months, **{name: values.pop() for name, values in kinds.items() if len(values) == 1}
-    )
+    shared = {name: values.pop() for name, values in kinds.items() if len(values) == 1}
+    return Validity(months=months, **shared | {"forecast": shared["forecast"] or None})
 
 
 def _runs(samples: Sequence[Sample], traits: Sequence[Traits], part: Sequence[Sample], inside: bool) -> Runs:

@@ -14,7 +14,7 @@ from scipy.special import ndtri, stdtrit
 
 from opsd.contract.training import Sample, TrainingJob
 from opsd.learning.scores import block_bootstrap
-from opsd.pipelines import find_pipeline
+from opsd.pipelines import find_pipeline, load_verified
 from opsd.registry.bundle import BadBundleError, Bundle
 from opsd.registry.verdict import Contest, Ratio, Verdict
 from opsd.training.error_sums import ErrorSums, Sums, tally_model
@@ -63,7 +63,13 @@ def judge(
             continue
         theirs = tally_model(pipeline, model, [sample for sample, _ in pairs], job, f"scoring {rival.id}")
         contests.append(against(rival.id, pairs, theirs))
-    return Verdict(judged=now, baseline=baseline, models=tuple(contests))
+    imagery = None
+    if blinded := pipeline.without_imagery(load_verified(candidate)):
+        theirs = tally_model(
+            pipeline, blinded, [sample for sample, _ in fresh], job, "scoring it without imagery"
+        )
+        imagery = against("itself without the imagery", fresh, theirs)
+    return Verdict(judged=now, baseline=baseline, models=tuple(contests), imagery=imagery)
 
 
 def contest(

@@ -128,7 +128,7 @@ class Inventory:
         files = [kept_copy(entry, location, self._downloads) for location, entry in self.references]
         loaders = self.pipeline.references().match(files, self.traits, self.settings) if files else {}
         return [
-            Sample(slot, self._scene(slot), _Reference(loaders[slot], traits.simulated))
+            Sample(slot, self._scene(slot), _Reference(loaders[slot], traits.simulated), traits.forecast)
             for slot, traits in self.traits.items()
             if slot in loaders
         ]

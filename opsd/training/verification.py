@@ -1,5 +1,6 @@
 """Rolling skill: published products beside the references that came after them."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from functools import cache
@@ -9,9 +10,12 @@ import numpy as np
 
 from opsd.ledger.slots import ProductRecord
 from opsd.pipelines import load_verified
+from opsd.registry.bundle import Traits
 from opsd.registry.records import Record, read_record, write_record
 from opsd.registry.registry import Registry
+from opsd.registry.site_scores import SiteScores
 from opsd.settings.base import Section
+from opsd.training import standing
 from opsd.training.error_sums import pooled, tally
 from opsd.training.samples import Inventory
 from opsd.training.status import Skill
@@ -23,6 +27,7 @@ class Scored(Section):
     model: str
     day: date
     sums: dict[str, tuple[float, ...]]
+    estimates: dict[str, standing.Outcome] = {}  # noqa: RUF012
 
 
 class Window(Record):
@@ -72,10 +77,31 @@ def verify(
             if sample.slot not in kept:
                 product = inventory.archive.product(inventory.pipeline.name, inventory.station, sample.slot)
                 compare = inventory.pipeline.evaluation().compare
-                rows = tally(compare(sample, model_of(record.model), inventory.settings, product))
+                compared = compare(sample, model_of(record.model), inventory.settings, product)
+                rows, estimates = tally(compared), standing.outcomes(compared)
                 sums = {name: tuple(row[0].tolist()) for name, row in rows.items()}
-                kept[sample.slot] = Scored(sha256=record.sha256, model=record.model, day=today, sums=sums)
+                kept[sample.slot] = Scored(
+                    sha256=record.sha256, model=record.model, day=today, sums=sums, estimates=estimates
+                )
                 progress("scoring published products", len(kept), len(scorable))
     finally:
         write_record(window := Window(slots=kept), path)
+    _update_scores(window, inventory, registry)
     return window
+
+
+def _update_scores(window: Window, inventory: Inventory, registry: Registry) -> None:
+    """Keep beside each model what its estimates have earned, by imager."""
+    hours: dict[tuple[str, Traits], dict[datetime, dict[str, standing.Outcome]]] = defaultdict(dict)
+    for slot, scored in window.slots.items():
+        if scored.estimates:
+            its = inventory.traits[slot]
+            imager = Traits(month=1, satellite=its.satellite, grid=its.grid, simulated=its.simulated)
+            hours[scored.model, imager][slot] = scored.estimates
+    for (model, imager), its_hours in hours.items():
+        known = registry.scored(registry.get(model)).scores or SiteScores()
+        before = known.of(imager.satellite, imager.grid, imager.simulated)
+        after = standing.updated(before, its_hours)
+        if after != before:
+            others = (one for one in known.imagers if one != before)
+            write_record(SiteScores(imagers=(after, *others)), registry.scores_path(model))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from opsd.pipelines.tropopause.infer import DRIFT_WIDENING
+from opsd.pipelines.tropopause.estimates import DRIFT_WIDENING
 from opsd.pipelines.tropopause.model.interface import Imagery
 from opsd.pipelines.tropopause.pretrained.model import PretrainedModel
 from scripts.pretraining import real_scenes, scoring

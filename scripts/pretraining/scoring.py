@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from opsd.learning.scores import Z90
+from opsd.pipelines.tropopause.estimates import DRIFT_WIDENING
 from opsd.pipelines.tropopause.fields import MAX_ZENITH
-from opsd.pipelines.tropopause.infer import DRIFT_WIDENING
 from opsd.pipelines.tropopause.prepare import CHANNELS
 from opsd.pipelines.tropopause.pretrained.inputs import Patch
 from opsd.pipelines.tropopause.pretrained.model import PretrainedModel

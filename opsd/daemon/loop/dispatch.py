@@ -158,7 +158,7 @@ class Dispatcher:
             instance.config.simulated,
             scenes=instance.scenes_for(slot.id),
             withdrawn=instance.control(slot.id.pipeline).withdrawn,
-            models=tuple(models),
+            models=tuple(map(instance.registry.scored, models)),
             overridden=frozenset(model.id for model in models if instance.registry.overridden(model.id)),
             current=slot.product.fingerprint if slot.product else None,
             revision=slot.issued + 1,

@@ -128,7 +128,9 @@ def _capacity(client: Any) -> int:
 def _run_remotely(job: Job, timeout_seconds: float) -> Outcome:
     with _ONE_AT_A_TIME:
         try:
-            models = tuple(_fetched(job.store, model.id) for model in job.models)
+            models = tuple(
+                replace(_fetched(job.store, model.id), scores=model.scores) for model in job.models
+            )
         except StoreError as error:
             return Outcome(Result.POSTPONED, str(error))
         return _worker().run(replace(job, models=models), timeout_seconds)

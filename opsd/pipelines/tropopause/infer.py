@@ -1,21 +1,19 @@
 """From a scene to the product: pressure, its uncertainty and gradient, flight level and flags."""
 
-from dataclasses import dataclass
 from enum import IntFlag
 
 import numpy as np
 import xarray as xr
 
 from opsd.contract.product import TIME_ATTRS, Variable, build_product, flags_where, has, quality_flag
-from opsd.contract.scenes import SUSPECT
 from opsd.errors import BadProductError
 from opsd.learning.scores import Z90
-from opsd.pipelines.tropopause.fields import MAX_ZENITH, in_view, meridional_gradient, missing_cells, near
-from opsd.pipelines.tropopause.model.interface import Imagery, Model
+from opsd.pipelines.tropopause.estimates import Loaded, estimate
+from opsd.pipelines.tropopause.fields import meridional_gradient, near
 from opsd.pipelines.tropopause.model.site_model import SiteModel
 from opsd.pipelines.tropopause.pipeline import ON_TIME
-from opsd.pipelines.tropopause.settings import TropopauseSettings
-from opsd.registry.bundle import Bundle, Manifest
+from opsd.pipelines.tropopause.settings import CLIMATOLOGY, COMBINED, FORECAST, IMAGER, TropopauseSettings
+from opsd.registry.bundle import Bundle
 from opsd.science.grids import Grid
 from opsd.science.thermodynamics import flight_level_from_pressure
 from opsd.times import parse_time
@@ -25,8 +23,6 @@ PRESSURE_RANGE = 40, 700
 _UNCERTAINTY_RANGE = 0.1, 300
 _NEAR_CELLS = 3
 _MOST_CLIPPED_SHARE = 0.1
-# What the uncertainty is multiplied by where the model has not seen such input, or such a month.
-DRIFT_WIDENING, _UNSEEN_MONTH_WIDENING = 2, 1.5
 
 
 class Flag(IntFlag):
@@ -40,6 +36,8 @@ class Flag(IntFlag):
     UNSEEN_MONTH = 128
     TOO_OBLIQUE = 256
     SUSPECT_IMAGE = 512
+    FORECAST_ONLY = 1024
+    CLIMATOLOGY = 2048
 
 
 FIELDS = {
@@ -55,7 +53,7 @@ FIELDS = {
         "hPa",
         "tropopause_air_pressure standard_error",
         packing=(0.025, 0),
-        attrs={"comment": f"{Z90:.3f} times this, either way, held 90 % of the labels in validation"},
+        attrs={"comment": f"{Z90:.3f} times this, either way, is the 90 % interval"},
     ),
     "meridional_gradient": Variable(
         "northward gradient of the tropopause pressure",
@@ -76,86 +74,83 @@ FIELDS = {
         },
     ),
 }
-_SCHEMA = FIELDS | {
-    "quality_flag": quality_flag(Flag, "reasons for caution; 0 where there is none", np.int16)
+_PARTS = {
+    IMAGER: Variable("tropopause pressure from the imagery alone", "hPa", packing=(0.025, 0)),
+    FORECAST: Variable("tropopause pressure of the forecast", "hPa", packing=(0.025, 0)),
 }
+_SCHEMA = (
+    FIELDS
+    | _PARTS
+    | {"quality_flag": quality_flag(Flag, "reasons for caution; 0 where there is none", np.int16)}
+)
 _SCENE_ATTRIBUTES = ("satellite", "sub_satellite_longitude", "grid", "scan", "scan_start")
 _UNVERIFIED = (
     "unverified: the model learnt from radiances that were computed from GFS states, "
-    "and has not been scored against analyses of real scenes at this site"
+    "and the site's own scores of this imager and month have not yet borne it out"
 )
 
 
-@dataclass(frozen=True)
-class Loaded:
-    """A model, and what its bundle says that it has earned."""
-
-    model: Model
-    manifest: Manifest
-
-
 def load_model(bundle: Bundle) -> Loaded:
-    manifest = bundle.manifest
+    manifest, details = bundle.manifest, bundle.manifest.details
     with bundle.loading():
-        if not manifest.stand_in:
-            return Loaded(SiteModel.load(bundle.path, manifest.details), manifest)
+        if not (manifest.stand_in or "combination" in details):
+            return Loaded(SiteModel.load(bundle.path, details), manifest)
         from opsd.pipelines.tropopause.pretrained.model import PretrainedModel
 
-        return Loaded(PretrainedModel.load(bundle.path, manifest.details), manifest)
+        if manifest.stand_in:
+            return Loaded(PretrainedModel.load(bundle.path, details), manifest)
+        from opsd.pipelines.tropopause.model.combination import Combination
+
+        imager = PretrainedModel.load(bundle.path, details["pretrained"])
+        return Loaded(imager, manifest, Combination.load(details["combination"]))
 
 
 def infer(scene: xr.Dataset, loaded: Loaded | None, settings: TropopauseSettings) -> xr.Dataset:
     if loaded is None:
         raise BadProductError("there is no tropopause model; make one with `opsd train tropopause`")
-    model, manifest, grid = loaded.model, loaded.manifest, Grid.of(scene)
-    _check_channels(scene, model)
-    seen = in_view(grid, scene.attrs["sub_satellite_longitude"])
-    missing = ~seen | missing_cells(scene["brightness_temperature"].values)
-    if missing.all():
-        raise BadProductError(
-            f"no cell of the scene has all channels and a view within {MAX_ZENITH} degrees of the vertical; "
-            "check the granule and the box"
-        )
-    imagery = Imagery.of(scene)
-    estimate, uncertainty = model.predict(imagery)[:, 0]
-    pressure = np.where(missing, np.nan, estimate.clip(*PRESSURE_RANGE))
-
-    drifted = model.drifted(imagery)[0]
-    is_unseen_month = scene["time"].dt.month.item() not in manifest.validity.months
-    uncertainty = uncertainty * np.where(drifted, DRIFT_WIDENING, 1)
-    if is_unseen_month:
-        uncertainty *= _UNSEEN_MONTH_WIDENING
+    found = estimate(scene, loaded)
+    main = found.ranking[0]
+    (unclipped, uncertainty), cells = found.best()
+    pressure, missing, has_imagery = unclipped.clip(*PRESSURE_RANGE), np.isnan(unclipped), found.has_imagery
+    is_verified = found.scores.is_verified(IMAGER, scene["time"].dt.month.item())
+    is_unverified = loaded.manifest.stand_in and has_imagery.any() and not is_verified
     cautions = {
-        Flag.NEAR_MISSING_INPUT: near(missing, _NEAR_CELLS),
-        Flag.SCREENED: model.screened(imagery)[0],
-        Flag.DRIFT: drifted,
+        Flag.NEAR_MISSING_INPUT: near(missing | (~has_imagery & has_imagery.any()), _NEAR_CELLS),
+        Flag.SCREENED: found.screened,
+        Flag.DRIFT: found.drifted,
         Flag.FALLBACK_SCAN: _is_fallback(scene),
-        Flag.CLIPPED: pressure != estimate,
-        Flag.UNVERIFIED: manifest.stand_in,
-        Flag.UNSEEN_MONTH: is_unseen_month,
-        Flag.SUSPECT_IMAGE: SUSPECT in scene,
+        Flag.CLIPPED: pressure != unclipped,
+        Flag.UNVERIFIED: is_unverified,
+        Flag.UNSEEN_MONTH: found.is_unseen_month,
+        Flag.SUSPECT_IMAGE: found.is_suspect,
+        Flag.FORECAST_ONLY: ~has_imagery,
+        Flag.CLIMATOLOGY: cells.get(CLIMATOLOGY, False),
     }
-    absences = {Flag.MISSING_INPUT: True, Flag.TOO_OBLIQUE: ~seen}
+    absences = {Flag.MISSING_INPUT: True, Flag.TOO_OBLIQUE: ~found.in_view}
     fields = {
         "tropopause_pressure": pressure,
         "tropopause_pressure_uncertainty": np.where(missing, np.nan, uncertainty.clip(*_UNCERTAINTY_RANGE)),
         "meridional_gradient": meridional_gradient(pressure),
         "flight_level": flight_level_from_pressure(pressure),
+        IMAGER: np.full_like(pressure, np.nan),
+        **{name: found.fields[name][0].clip(*PRESSURE_RANGE) for name in _PARTS if name in found.fields},
         "quality_flag": np.where(missing, flags_where(absences), flags_where(cautions)).astype(np.int16),
     }
+    methods = {IMAGER: loaded.model.method, FORECAST: "Forecast", CLIMATOLOGY: "Climatology"}
     attributes = {
         "title": "Dynamical tropopause",
-        "method": model.method,
-        "label": model.label,
+        "estimate": main.rpartition("_")[2],
+        "method": loaded.combination.method if loaded.combination and main == COMBINED else methods[main],
+        "label": loaded.manifest.details["label"],
         "comment": "Estimates the field that `label` names.",
-        **({"verification": _UNVERIFIED} if manifest.stand_in else {}),
-        **{name: scene.attrs[name] for name in _SCENE_ATTRIBUTES},
-        "coverage": float((~missing)[seen].mean()),
-        "drift_share": float(drifted[~missing].mean()),
+        **({"verification": _UNVERIFIED} if is_unverified else {}),
+        **{name: scene.attrs[name] for name in _SCENE_ATTRIBUTES if name in scene.attrs},
+        **({"forecast_run": scene.attrs["forecast_run"]} if FORECAST in found.fields else {}),
+        "coverage": float((~missing)[found.in_view | ~missing].mean()),
+        "drift_share": float(found.drifted.sum() / max(has_imagery.sum(), 1)),
     }
-    return build_product(
-        _SCHEMA, fields, grid.coords | {"time": ((), scene["time"].values, TIME_ATTRS)}, attributes
-    )
+    coords = Grid.of(scene).coords | {"time": ((), scene["time"].values, TIME_ATTRS)}
+    return build_product(_SCHEMA, fields, coords, attributes)
 
 
 def validate(product: xr.Dataset) -> None:
@@ -180,16 +175,6 @@ def validate(product: xr.Dataset) -> None:
         )
     if (product["tropopause_pressure_uncertainty"].values <= 0).any():
         raise BadProductError("tropopause_pressure_uncertainty is not positive; check the model")
-
-
-def _check_channels(scene: xr.Dataset, model: Model) -> None:
-    held = tuple(map(str, scene["channel"].values))
-    taken = model.channels_of(scene.attrs["satellite"])
-    if held != taken:
-        raise BadProductError(
-            f"the model takes {', '.join(taken)}, but the scene has {', '.join(held)}; "
-            "train a model for this satellite"
-        )
 
 
 def _is_fallback(scene: xr.Dataset) -> bool:

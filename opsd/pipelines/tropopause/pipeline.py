@@ -1,12 +1,15 @@
 """The tropopause pipeline as the daemon knows it, and which file serves which hour."""
 
 import re
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from opsd.contract.intake import Granule, GranuleReader, Granules, InputSet
+from opsd.contract.forecasts import identify_forecast
+from opsd.contract.intake import FORECAST, Granule, GranuleReader, Granules, InputSet
 from opsd.contract.pipeline import Pipeline
 from opsd.contract.serving import Plotting, Serving
 from opsd.contract.training import Evaluation, References, Training
+from opsd.formats.grib.fields import PRESSURE_AT_2_PVU
 from opsd.imagers.ami_names import AREAS, parse_ami_name
 from opsd.pipelines import image_history
 from opsd.pipelines.tropopause.settings import SURFACES, TropopauseSettings
@@ -34,13 +37,17 @@ ON_TIME = _MINUTE
 
 
 def identify(name: str, settings: TropopauseSettings) -> Granule | None:
-    granule = _agri_granule(name, settings) or _ami_granule(name, settings)
+    granule = _agri_granule(name, settings) or _ami_granule(name, settings) or identify_forecast(name)
     is_taken = granule and any(granule.kind in one.kinds for one in input_sets(settings))
     return granule if is_taken else None
 
 
 def input_sets(settings: TropopauseSettings) -> list[InputSet]:
-    return _INPUT_SETS[settings.imager] if settings.imager else [*_INPUT_SETS["agri"], *_INPUT_SETS["ami"]]
+    # Providers have GK2A only.
+    is_provided = bool(settings.sources) and all(source.provider for source in settings.sources)
+    imager = settings.imager or ("ami" if is_provided else None)
+    sets = _INPUT_SETS[imager] if imager else [*_INPUT_SETS["agri"], *_INPUT_SETS["ami"]]
+    return [InputSet((*one.kinds, FORECAST), one.required) for one in sets] if settings.forecasts else sets
 
 
 def _agri_granule(name: str, settings: TropopauseSettings) -> Granule | None:
@@ -111,6 +118,7 @@ PIPELINE = Pipeline(
     settings=TropopauseSettings,
     calendar=HOURLY,
     intake=Granules(identify, input_sets, _reader),
+    grib_fields=(PRESSURE_AT_2_PVU,),
     needs=image_history.needs,
     compose=image_history.compose,
     prepare_version=1,
@@ -120,6 +128,8 @@ PIPELINE = Pipeline(
     ),
     product_settings=frozenset(),
     needs_model=True,
+    with_scores=lambda loaded, scores: replace(loaded, scores=scores),
+    without_imagery=lambda loaded: loaded.without_imagery(),
     chosen_surface=lambda settings: settings.label and SURFACES[settings.label],
     serving=_serving,
     plotting=_plotting,

@@ -12,6 +12,7 @@ from opsd.learning.maps import MAP_KEY, nearest_cell, shade
 from opsd.learning.scores import Z90
 from opsd.pipelines.tropopause.fields import Floats, meridional_gradient
 from opsd.pipelines.tropopause.infer import Flag
+from opsd.pipelines.tropopause.settings import NO_SATELLITE
 from opsd.science.grids import Grid
 
 GRADIENT_LABEL = "northward gradient (hPa/km)"
@@ -27,7 +28,10 @@ def plot(dataset: xr.Dataset, point: tuple[float, float] | None = None) -> Figur
             axes.plot(point[1], point[0], "^", color="magenta", markeredgecolor="k")
     subject = "Brightness temperature" if is_scene else "Dynamical tropopause"
     time = dataset["time"].values.astype("datetime64[m]").item()
-    source = f"{dataset.attrs['satellite']} {dataset.attrs['scan']}"
+    has_imagery = dataset.attrs["satellite"] != NO_SATELLITE
+    source = f"{dataset.attrs['satellite']} {dataset.attrs['scan']}" if has_imagery else "no imagery"
+    if (main := dataset.attrs.get("estimate", "imager")) != "imager":
+        source = f"{main}, {source}"
     simulated = ", SIMULATED" if dataset.attrs.get("opsd_simulated") else ""
     unverified = ", UNVERIFIED" if "verification" in dataset.attrs else ""
     figure.suptitle(

@@ -1,4 +1,4 @@
-"""One AGRI scan, or the channels of one AMI scan, to one scene."""
+"""One AGRI scan, or the channels of one AMI scan, and a forecast to one scene."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -9,19 +9,25 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from opsd.contract import intake
 from opsd.contract.intake import Granule
 from opsd.errors import BadInputError, Refusal
+from opsd.formats.grib.fields import PRESSURE_AT_2_PVU
 from opsd.imagers import agri, ami
+from opsd.pipelines.forecasts import read_forecast
 from opsd.pipelines.imagery import imagery_scene
 from opsd.pipelines.tropopause.fields import MAX_ZENITH, grid_of, in_view, missing_cells
 from opsd.pipelines.tropopause.pipeline import AGRI, AMI_CHANNELS
-from opsd.pipelines.tropopause.settings import TropopauseSettings
+from opsd.pipelines.tropopause.settings import FORECAST, NO_SATELLITE, TropopauseSettings
 from opsd.science.grids import Grid
+from opsd.times import format_time
 
 CHANNELS = agri.CHANNELS | {"GK2A": AMI_CHANNELS}
 
 
 def read_input(path: Path, granule: Granule, settings: TropopauseSettings) -> xr.Dataset:
+    if granule.kind == intake.FORECAST:
+        return _read_forecast(path, granule, settings)
     part = _read_agri(path, granule, settings) if granule.kind == AGRI else _read_ami(path, granule, settings)
     _check_coverage(part, settings)
     return part
@@ -30,19 +36,34 @@ def read_input(path: Path, granule: Granule, settings: TropopauseSettings) -> xr
 def assemble(
     parts: Mapping[str, xr.Dataset], previous: xr.Dataset | None, slot: datetime, settings: TropopauseSettings
 ) -> xr.Dataset:
+    if previous is not None and previous.attrs["grid"] != grid_of(settings).name:
+        previous = None
+    images = {kind: part for kind, part in parts.items() if kind != intake.FORECAST}
+    forecast = parts.get(intake.FORECAST, previous)
+    if images:
+        scene = _imagery(images, previous, slot, settings)
+    else:
+        scene = parts[intake.FORECAST] if previous is None else previous
+    if forecast is None or FORECAST not in forecast:
+        return scene
+    return scene.assign({FORECAST: forecast[FORECAST].variable}).assign_attrs(
+        forecast_run=forecast.attrs["forecast_run"]
+    )
+
+
+def _imagery(
+    parts: Mapping[str, xr.Dataset], previous: xr.Dataset | None, slot: datetime, settings: TropopauseSettings
+) -> xr.Dataset:
     """AGRI's one file is the whole scene. AMI's channels come one by one, and those yet to come are NaN."""
     if AGRI in parts:
         return parts[AGRI]
-    if previous is not None and not parts:
-        return previous
-    grid = grid_of(settings)
+    grid, attrs = grid_of(settings), parts[min(parts)].attrs
+    longitude, scan = attrs["sub_satellite_longitude"], attrs["scan"]
     kelvin = np.full((len(AMI_CHANNELS), *grid.shape), np.nan, np.float32)
-    if previous is not None and previous.attrs["grid"] == grid.name:
+    if previous is not None and previous.attrs["scan"] == scan:
         kelvin[:] = previous["brightness_temperature"].values
     for part in parts.values():
         kelvin[AMI_CHANNELS.index(part["channel"].item())] = part["brightness_temperature"].values[0]
-    attrs = parts[min(parts)].attrs
-    longitude, scan = attrs["sub_satellite_longitude"], attrs["scan"]
     return make_scene(kelvin, settings.scan_time(slot), "GK2A", longitude, scan, grid=grid)
 
 
@@ -97,6 +118,28 @@ def _read_ami(path: Path, granule: Granule, settings: TropopauseSettings) -> xr.
     kelvin, longitude = image.values[None], image.attrs.pop("longitude")
     part = make_scene(kelvin, granule.start, "GK2A", longitude, area.upper(), grid=grid, channels=(channel,))
     return part.assign_attrs(image.attrs)
+
+
+def _read_forecast(path: Path, granule: Granule, settings: TropopauseSettings) -> xr.Dataset:
+    """A scene with the forecast, and one blank channel in place of imagery."""
+    grid, time = grid_of(settings), settings.scan_time(granule.slot)
+    levels = read_forecast(path, granule.start, time, [PRESSURE_AT_2_PVU], grid)[PRESSURE_AT_2_PVU]
+    (pascals,) = levels.values()
+    if np.isnan(pascals).all():
+        raise BadInputError(Refusal.COVERAGE, f"it has no 2-PVU surface on the grid ({grid.name})")
+    blank = np.full((1, *grid.shape), np.nan)
+    scene = imagery_scene(
+        blank, ["ir105"], grid, time, satellite=NO_SATELLITE, longitude=0, scan="none", start=time
+    )
+    del scene.attrs["sub_satellite_longitude"]
+    scene[FORECAST] = (
+        ("lat", "lon"),
+        pascals / 100,
+        {"long_name": "forecast pressure at 2 PVU", "units": "hPa"},
+    )
+    return scene.assign_attrs(
+        forecast_run=format_time(granule.start), coverage=float(np.isfinite(pascals).mean())
+    )
 
 
 def _check_coverage(part: xr.Dataset, settings: TropopauseSettings) -> None:

@@ -36,7 +36,7 @@ def test_the_product_passes_the_cf_check_and_survives_writing(scene, bundle, tmp
     (tmp_path / "product.nc").write_bytes(data)
     check_cf(tmp_path / "product.nc")
     assert values_digest(from_bytes(data)) == values_digest(product)
-    assert set(product.data_vars) == {*FIELDS, "quality_flag"}
+    assert set(product.data_vars) == {*FIELDS, "tropopause_pressure_imager", "quality_flag"}
     assert product.attrs["label"] == "GFS 2-PVU surface"
 
 

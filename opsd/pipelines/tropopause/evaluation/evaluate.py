@@ -1,5 +1,6 @@
 """A model beside its reference, climatology and the paper's four models."""
 
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 
@@ -9,10 +10,12 @@ import xarray as xr
 from opsd.contract.training import Comparison, Report, ReportTable, Sample, Split, TrainingJob
 from opsd.errors import OpsdError, UsageError
 from opsd.learning.scores import scores
+from opsd.pipelines.tropopause import settings as names
+from opsd.pipelines.tropopause.estimates import Loaded, estimate
 from opsd.pipelines.tropopause.evaluation import tables as assessment
 from opsd.pipelines.tropopause.evaluation.tables import CLIMATOLOGY, CORRIDOR, OURS, Skills
 from opsd.pipelines.tropopause.fields import Floats
-from opsd.pipelines.tropopause.infer import Loaded, infer
+from opsd.pipelines.tropopause.infer import FIELDS, PRESSURE_RANGE, infer
 from opsd.pipelines.tropopause.model.interface import Model, predict_all
 from opsd.pipelines.tropopause.model.options import NAMES, Options, read_options
 from opsd.pipelines.tropopause.model.samples import Stack, load_stack, scored_reference, surface_of, thinned
@@ -20,10 +23,10 @@ from opsd.pipelines.tropopause.model.site_model import SiteModel
 from opsd.pipelines.tropopause.settings import TropopauseSettings
 from opsd.pipelines.tropopause.training.train import load_fitter
 from opsd.registry.bundle import is_same_surface
-from opsd.science.grids import Grid
 from opsd.times import floor_hour, format_time
 
-BASELINE = "climatology"
+BASELINE = "the forecast, or else climatology"
+_AS_PUBLISHED = FIELDS["tropopause_pressure"]
 # What the rivals take from the model, so that all networks have the same size and see the same data as often.
 _BUDGET = {"width", "depth", "epochs", "trees", "max_scenes", "precision", "device"}
 _IMPORTANCE_SCENES = 200
@@ -36,10 +39,24 @@ def compare(
     reference = scored_reference(scene, labelled)
     if np.isnan(reference).all() or not is_same_surface(loaded.manifest.surface, surface_of(labelled)):
         return {}
-    predicted = (infer(scene, loaded, settings) if product is None else product)["tropopause_pressure"].values
-    baseline = loaded.model.climatology(scene["time"].values.reshape(1), Grid.of(scene))[0]
-    known = np.isfinite(reference) & np.isfinite(predicted)
-    return {"tropopause_pressure": Comparison(reference[known], predicted[known], baseline[known])}
+    fields = estimate(scene, loaded).fields
+    usual = fields[names.CLIMATOLOGY][0]
+    rival = fields[names.FORECAST][0] if names.FORECAST in fields else usual
+
+    def beside(predicted: Floats, baseline: Floats, *uncertainty: Floats) -> Comparison:
+        known = np.isfinite(reference + predicted + baseline)
+        return Comparison(*(values[known] for values in (reference, predicted, baseline, *uncertainty)))
+
+    if product is None:
+        own = fields.get(names.COMBINED, fields[names.IMAGER])[0]
+        return {
+            "tropopause_pressure": beside(_AS_PUBLISHED.array("", own.clip(*PRESSURE_RANGE)).values, rival)
+        }
+    # Whichever was published, each estimate is scored, so that one that has lost its place can win it back.
+    return {"tropopause_pressure": beside(product["tropopause_pressure"].values, rival)} | {
+        name: beside(pressure, rival if name == names.COMBINED else usual, uncertainty)
+        for name, (pressure, uncertainty) in fields.items()
+    }
 
 
 def evaluate(split: Split, loaded: Loaded, job: TrainingJob) -> Report:
@@ -55,17 +72,30 @@ def evaluate(split: Split, loaded: Loaded, job: TrainingJob) -> Report:
     chosen = _chosen_sample(split, options)
     products = []
 
+    blinded, others = loaded.without_imagery(), defaultdict(list)
+
+    def own_product(scene: xr.Dataset, serving: Loaded = loaded) -> xr.Dataset:
+        """With the model's own estimate as the main variable, where a bare forecast would come first."""
+        return infer(
+            scene if blinded else scene.drop_vars(names.FORECAST, errors="ignore"), serving, job.settings
+        )
+
     def publish(scene: xr.Dataset) -> None:
-        product = infer(scene, loaded, job.settings)
+        product = own_product(scene)
         products.append([product[f"tropopause_pressure{end}"].values for end in ("", "_uncertainty")])
+        if names.FORECAST in scene:
+            others["Forecast"].append(scene[names.FORECAST].values)
+        if blinded:
+            others["Without the imagery"].append(own_product(scene, blinded)["tropopause_pressure"].values)
+            others["Imager alone"].append(product[names.IMAGER].values)
 
     test = load_stack(split.test, partial(job.progress, "scoring"), publish)
     ours, uncertainty = np.swapaxes(products, 0, 1)
     rivals, note = _rivals(split, test, model, options, job)
     grid, times = test.imagery.grid, test.imagery.times
     fields = {OURS: ours, CLIMATOLOGY: model.climatology(times, grid), **rivals}
+    fields |= {name: np.array(maps) for name, maps in others.items() if len(maps) == len(test)}
     pressure, gradient = assessment.assess(fields, test.pressure)
-    increases = _importance(model, test, job)
     tables = [
         assessment.main_table(pressure, gradient, f"{len(test)} scenes; label: {test.label}. {note}".strip()),
         assessment.margin_table(pressure, gradient),
@@ -83,15 +113,17 @@ def evaluate(split: Split, loaded: Loaded, job: TrainingJob) -> Report:
         scored = {name: scores(field, corridor) for name, field in along.items()}
         tables.append(assessment.skill_table(title, "hPa/km", scored, "All its cells and scenes together."))
         drawn[title] = figures.corridor_scatter(along, corridor)
-    tables.append(assessment.importance_table(increases))
-    drawn["Importance of the inputs (blue: channels)"] = figures.importance_bars(
-        increases, test.imagery.channels
-    )
+    if not blinded:
+        increases = _importance(model, test, job)
+        tables.append(assessment.importance_table(increases))
+        drawn["Importance of the inputs (blue: channels)"] = figures.importance_bars(
+            increases, test.imagery.channels
+        )
 
     if chosen:
         scene = chosen.scene()
         pair = (
-            infer(scene, loaded, job.settings)["tropopause_pressure"],
+            own_product(scene)["tropopause_pressure"],
             chosen.reference()["tropopause_pressure"],
         )
         time, maps, remark = scene["time"].values, [field.values for field in pair], "the chosen hour"

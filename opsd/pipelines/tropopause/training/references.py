@@ -1,8 +1,9 @@
-"""Tropopause labels for each hour: MERRA-2's TROPPV, or the 2-PVU surface of ERA5."""
+"""Tropopause labels for each hour: MERRA-2's TROPPV, or the 2-PVU surface of ERA5 or another analysis."""
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,9 @@ from opsd.times import HOUR
 
 # The products repeat these. GEOS's source code takes 3 PVU where the paper says 2, so none is claimed.
 LABELS = {"merra2": "MERRA-2 TROPPV", "era5": "ERA5 2-PVU surface"}
-_QUANTITIES = {"merra2": merra2.TROPPV, "era5": era5.POTENTIAL_VORTICITY}
-_READERS = {"merra2": merra2.read_tropopause, "era5": era5.read_tropopause}
+_ANY_ANALYSIS = "analysed 2-PVU surface"
+# Best first.
+_QUANTITIES = {"merra2": (merra2.TROPPV,), "era5": (era5.POTENTIAL_VORTICITY, era5.PRESSURE_AT_2_PVU)}
 
 
 def match(
@@ -26,16 +28,21 @@ def match(
 ) -> dict[datetime, Callable[[], xr.Dataset]]:
     """A loader for each slot whose stamps are all there. Real files win over simulated ones."""
     grid = grid_of(settings)
-    labels = [settings.label] if settings.label else list(_QUANTITIES)
-    catalogue = Catalogue(files, tuple(_QUANTITIES[label] for label in labels), grid)
-    label = next((label for label in labels if catalogue.holds(_QUANTITIES[label])), labels[0])
+    chosen = settings.label or ("era5" if settings.forecasts else None)
+    labels = [chosen] if chosen else list(_QUANTITIES)
+    catalogue = Catalogue(files, tuple(one for label in labels for one in _QUANTITIES[label]), grid)
+    label = next((label for label in labels if any(map(catalogue.holds, _QUANTITIES[label]))), labels[0])
+    name = _ANY_ANALYSIS if label == "era5" and catalogue.holds(era5.PRESSURE_AT_2_PVU) else LABELS[label]
     loaders: dict[datetime, Callable[[], xr.Dataset]] = {}
     for slot in slots:
         wanted = stamps(settings.scan_time(slot), label)
-        for simulated in (False, True):
-            records = [catalogue.find(_QUANTITIES[label], stamp, simulated) for stamp in wanted]
+        for simulated, quantity in product((False, True), _QUANTITIES[label]):
+            records = [catalogue.find(quantity, stamp, simulated) for stamp in wanted]
             if all(records):
-                loaders[slot] = partial(_load, records, label, grid, simulated)
+                attributes = (
+                    {"label": "simulated", "opsd_simulated": "true"} if simulated else {"label": name}
+                )
+                loaders[slot] = partial(_load, records, grid, attributes | {"surface": SURFACES[label]})
                 break
     return loaders
 
@@ -47,8 +54,11 @@ def stamps(scan: datetime, label: str) -> list[datetime]:
     return [scan] if scan.minute == stamp_minute else [scan - HOUR / 2, scan + HOUR / 2]
 
 
-def _load(records: Sequence[Sequence[Record]], label: str, grid: Grid, simulated: bool) -> xr.Dataset:
-    pressure = np.mean([_READERS[label](stamp, grid) for stamp in records], axis=0)
-    variables = {"tropopause_pressure": (("lat", "lon"), pressure, {"units": "hPa"})}
-    attributes = {"label": "simulated", "opsd_simulated": "true"} if simulated else {"label": LABELS[label]}
-    return xr.Dataset(variables, grid.coords, attributes | {"surface": SURFACES[label]})
+def _load(records: Sequence[Sequence[Record]], grid: Grid, attributes: dict[str, str]) -> xr.Dataset:
+    # MERRA-2's reader suits any field that is the pressure itself.
+    is_vorticity = records[0][0].quantity == era5.POTENTIAL_VORTICITY
+    read = era5.read_tropopause if is_vorticity else merra2.read_tropopause
+    pressure = np.mean([read(stamp, grid) for stamp in records], axis=0)
+    return xr.Dataset(
+        {"tropopause_pressure": (("lat", "lon"), pressure, {"units": "hPa"})}, grid.coords, attributes
+    )

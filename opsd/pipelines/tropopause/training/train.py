@@ -12,6 +12,7 @@ from opsd.errors import OpsdError
 from opsd.pipelines.tropopause.model.options import NAMES, Options, read_options
 from opsd.pipelines.tropopause.model.samples import load_stack, thinned
 from opsd.pipelines.tropopause.model.site_model import SiteModel
+from opsd.pipelines.tropopause.settings import FORECAST
 from opsd.pipelines.tropopause.training.fitting import Fitter, Trial
 from opsd.times import HOUR
 
@@ -19,6 +20,7 @@ __all__ = ["MIN_SAMPLES", "Options", "fit", "load_fitter", "split"]
 
 MIN_SAMPLES = 96
 _LONGEST_MARGIN_HOURS = 24
+_SHORT_ARCHIVE = 1500
 # References come weeks late, so a model must serve the month after its newest.
 _REACH_MONTHS = 1
 
@@ -30,6 +32,10 @@ def split(samples: Sequence[Sample]) -> Split:
     month. Training samples within a day of a held-out one are dropped, since they show the same weather.
     """
     ordered = sorted(samples, key=lambda sample: sample.slot)
+    if 0 < len(ordered) < _SHORT_ARCHIVE and ordered[0].has_forecast:
+        # A model of both has few weights, and a small gain that takes many days to prove.
+        third, half = len(ordered) // 3, len(ordered) // 2
+        return Split(ordered[:third], ordered[third:half], ordered[half:])
     part: dict[datetime, str] = {}
     margin: dict[int, timedelta] = {}
     for month in range(1, 13):
@@ -57,6 +63,10 @@ def split(samples: Sequence[Sample]) -> Split:
 
 def fit(train: Sequence[Sample], validation: Sequence[Sample], out: Path, job: TrainingJob) -> Fitted:
     options = read_options(job.options)
+    if train and FORECAST in train[0].scene():
+        from opsd.pipelines.tropopause.training.fit_combination import fit_combination
+
+        return fit_combination(train, validation, out, job, _REACH_MONTHS)
     fitter = load_fitter(train, validation, options, job)
     options, trials = fitter.decide(options)
     model, interval_scores = fitter.calibrate(fitter.fit(options, "training"))
