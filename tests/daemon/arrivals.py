@@ -114,7 +114,8 @@ def _deliver(arrival, templates, inbox):
         file.attrs["Observing Beginning Date"] = f"{arrival.start:%Y-%m-%d}"
         file.attrs["Observing Beginning Time"] = f"{arrival.start:%H:%M:%S}"
         # Scans differ in their values, and repeats do not.
-        file["CALChannel12"][:] += arrival.start.minute / 60
+        for channel in CHANNELS["FY-4A"]:
+            file[f"CALChannel{channel[1:]}"][:] += arrival.start.hour / 20 + arrival.start.minute / 1200
     os.utime(path, (arrival.sent.timestamp(),) * 2)
     return path
 

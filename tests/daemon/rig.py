@@ -101,6 +101,10 @@ class Rig:
         text = (self.folder / "daemon.log").read_text()
         return Answer(0, "", text[: text.rfind("\n") + 1]).events(event)
 
+    def made(self):
+        """The daemon's runs, but for those that judged an hour again and left it as it was."""
+        return [run for run in self.logged("run_finished") if run["result"] != "unchanged"]
+
     def run(self, status=0):
         return self.opsd("run", "--once", status=status)
 

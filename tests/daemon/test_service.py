@@ -29,12 +29,12 @@ def test_the_daemon_publishes_takes_commands_and_drains(live, moto_endpoint):
 
         for age in (1, 2, 3):
             live.deliver(hour - age * HOUR)
-        wait_until(lambda: len(live.logged("run_finished")) > 2)
+        wait_until(lambda: len(live.made()) > 2)
         children = psutil.Process(daemon.pid).children()
         daemon.terminate()
         assert daemon.wait(LIMIT_SECONDS) == 0
     assert live.logged("daemon_stopped")[0]["unsent"] == 0
-    assert len(live.logged("product_published")) == len(live.logged("run_finished"))
+    assert len(live.logged("product_published")) == len(live.made())
     wait_until(lambda: not any(map(is_alive, children)))
     live.reprocess("--only", "all", "--wait", start=hour, end=hour + HOUR)
     assert live.product(hour).revision == 3

@@ -82,7 +82,7 @@ def test_a_failing_store_delays_publishing_and_nothing_is_made_twice(rig, bucket
                 rig.drain(daemon)
             relay.fault = None
             assert list(rig.revisions().values()) == [1] * 5
-            assert len(rig.values()) == len(rig.logged("run_finished")) == 5
+            assert len(rig.values()) == len(rig.made()) == 5
             assert (list(rig.store.list("revisions/")), rig.logged("input_refused")) == ([], [])
             assert sample(fetch(f"{daemon.url}/metrics")[1], "opsd_store_errors_total") >= 4
             shown = everything_shown(rig, daemon)

@@ -91,7 +91,7 @@ def test_live_hours_go_first_and_a_request_gets_its_share(rig):
     for age in range(12):
         rig.deliver(NOON - age * HOUR)
     rig.configure(catch_up_hours=8).reprocess(start=NOON - 11 * HOUR, end=NOON - 8 * HOUR)
-    runs = rig.run().events("run_finished")
+    runs = [run for run in rig.run().events("run_finished") if run["result"] != "unchanged"]
     order = "".join("r" if "request" in run else "c" for run in runs)
     assert (order.count("r"), order.count("c")) == (3, 9)
     assert order.index("r") < order.rindex("c")
