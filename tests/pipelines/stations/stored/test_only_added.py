@@ -246,6 +246,11 @@ def test_two_copies_of_a_scene_merge_to_all_that_either_has(station):
     assert_published(station, ROWS)
 
 
+def test_a_scene_has_a_format_that_the_first_release_refuses(station):
+    # That release would take every version of a row for a row, and write the scene back without its marks.
+    assert from_bytes(to_bytes(station.scenes["202401"])).opsd_format_version > 1
+
+
 def test_a_scene_of_format_1_is_added_to_and_loses_its_future(station):
     station.write(lines(weather("2045-03-01", 3, "1h")[ROWS.columns]), mode="ab")
     station.scenes = {
