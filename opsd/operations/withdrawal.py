@@ -79,7 +79,7 @@ def restore_hours(instance: Instance, command: Reprocess) -> None:
 
 
 def _slots_in(instance: Instance, series: Series, start: datetime, end: datetime) -> list[Slot]:
-    """All that are published, or could come to be without a request."""
+    """All that have had a product, or may come to have one."""
     pipeline = PIPELINES[series.pipeline]
     end = min(end, instance.clock.now() + datetime.resolution)
     known = slots.between(instance.ledger, series, pipeline.calendar.first(start), end)
@@ -92,8 +92,8 @@ def _slots_in(instance: Instance, series: Series, start: datetime, end: datetime
         is_closed = slot.id.slot < instance.open_since() and slot.state is State.MISSING
         return is_closed and not slot.issued and not scenes.get(instance.ledger, slot.id)
 
-    settled = (State.WITHDRAWN, State.OUT_OF_SEASON)
-    return [slot for slot in known.values() if slot.state not in settled and not is_closed_and_empty(slot)]
+    in_season = (slot for slot in known.values() if slot.state is not State.OUT_OF_SEASON)
+    return [slot for slot in in_season if not is_closed_and_empty(slot)]
 
 
 def _outlasts(instance: Instance, slot: Slot, start: datetime, end: datetime) -> bool:

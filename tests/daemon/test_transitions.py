@@ -45,6 +45,8 @@ def test_only_a_later_request_that_comes_to_something_lifts_a_withdrawal(event, 
     after = advance(slot_in(State.WITHDRAWN, issued=1), change(event, request_id))
     if request_id == 6 and event in (Event.MADE, Event.HELD, Event.EMPTY):
         assert after.state is DOCUMENTED[event]
+    elif event is Event.WITHDRAWN:
+        assert (after.state, after.withdrawn_after) == ("withdrawn", request_id or 0)
     else:
         assert (after.state, after.reason, after.product, after.issued) == ("withdrawn", "before", None, 1)
 

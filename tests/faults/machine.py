@@ -29,10 +29,15 @@ class Killed(BaseException):
     """The daemon has died at this point."""
 
 
+class BrokenRule(BaseException):
+    """As an Exception, the daemon would take it for a fault of the store."""
+
+
 class MemoryStore:
     def __init__(self, on_write):
         self.objects = {}
         self._on_write = on_write
+        self.has_failed_a_pointer = False
         self.heal()
 
     def heal(self):
@@ -43,7 +48,6 @@ class MemoryStore:
         self.failing = None
         self.loses_replies = False
         self.writes_until_kill = None
-        self.has_failed_a_pointer = getattr(self, "has_failed_a_pointer", False)
 
     def get(self, key):
         return self._seen().get(key, (None, None))[0]
@@ -74,7 +78,10 @@ class MemoryStore:
         if content:
             objects[key] = content
         if objects is self.objects:
-            self._on_write(key, before, content)
+            try:
+                self._on_write(key, before, content)
+            except AssertionError as error:
+                raise BrokenRule(str(error).splitlines()[0]) from None
         if self.writes_until_kill is not None:
             self.writes_until_kill -= 1
             if self.writes_until_kill <= 0:

@@ -34,7 +34,7 @@ from opsd.times import HOUR, floor_hour, hours
 from tests.contract import toy
 from tests.daemon.rig import Rig
 from tests.daemon.test_stations import table
-from tests.faults.machine import Killed, Machine
+from tests.faults.machine import BrokenRule, Killed, Machine
 from tests.faults.rig import IS_LONG
 
 STEPS_PER_STORY = 250
@@ -263,19 +263,30 @@ class Story:
         self.machine.ledger.back_up(self.backups[-1])
         return self.backups[-1].name
 
+    def can_lose_ledger(self):
+        """What is only in the state folder gets a chance to reach the store first."""
+        if self.is_precious:
+            self.machine.wait(timedelta(minutes=1))
+            self.machine.engine.poll()
+            self.machine.settle()
+            self.check_step()
+        return not self.is_precious
+
     def restore(self):
-        if self.is_precious or not self.backups:
+        if not (self.backups and self.can_lose_ledger()):
             return None
         self.machine.stop()
         for file in self.rig.folder.glob("state/ledger.sqlite*"):
             file.unlink()
         backup = self.chance.choice(self.backups)
         shutil.copy(backup, self.rig.folder / "state/ledger.sqlite")
+        # So that the ledger may have to work for a while without knowing that it is behind.
+        self.store.is_down |= self.chance.random() < 0.3
         self.machine.start()
-        return backup.name
+        return backup.name, self.store.is_down
 
     def lose_disk(self):
-        if self.is_precious:
+        if not self.can_lose_ledger():
             return None
         self.machine.stop()
         shutil.rmtree(self.rig.folder / "state")
@@ -372,7 +383,12 @@ class Story:
             )
         self.calm_down()
 
-        assert self.published_air() == self.air
+        air = self.published_air()
+        assert not {
+            hour: (air.get(hour), self.air.get(hour))
+            for hour in {*air, *self.air}
+            if air.get(hour) != self.air.get(hour)
+        }
         published = {hour: self.product(TOY, hour) for hour in self.numbers}
         assert {
             hour: one if one is None else float(one.number) for hour, one in published.items()
@@ -445,7 +461,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS if IS_LONG else list(FAULTS)[:1])
 def test_the_stories_find_a_fault_that_is_put_back(play, monkeypatch, fault):
     monkeypatch.setattr(*FAULTS[fault])
-    with pytest.raises(AssertionError) as found:
+    with pytest.raises((AssertionError, BrokenRule)) as found:
         for seed in range(100):
             play(seed)
     print(f"\n{fault}: story {seed}: {str(found.value).splitlines()[0][:100]}")

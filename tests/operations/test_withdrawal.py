@@ -64,6 +64,13 @@ def test_without_granules_it_says_so_and_uses_the_scene_only_if_told(rig, closed
     assert rig.product().tropopause_pressure.equals(closed)
 
 
+def test_withdrawing_again_holds_against_a_request_that_has_yet_to_run(rig, closed):
+    rig.reprocess(start=NOON)
+    withdraw(rig)
+    rig.run()
+    assert (rig.store.get(KEY), rig.json("requests")[0]["results"]) == (None, {"withdrawn": 1})
+
+
 def test_its_scene_is_not_trained_on_until_it_is_reprocessed(rig, closed):
     assert Inventory(load_config(rig.path), Series("tropopause")).traits == {}
     rig.reprocess("--wait", start=NOON)

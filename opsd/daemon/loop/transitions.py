@@ -80,7 +80,8 @@ def _next_state(slot: Slot, change: Change) -> State | None:
     if slot.state is State.WITHDRAWN:
         # A request that comes to nothing leaves a withdrawal in force.
         is_lifted = change.event in _LIFTS_WITHDRAWAL and not slot.stays_withdrawn(change.request)
-        return _LEADS_TO[change.event] if is_lifted else None
+        # Withdrawn again, it also holds against the requests that were made in between.
+        return _LEADS_TO[change.event] if is_lifted or change.event is Event.WITHDRAWN else None
     match change.event:
         case Event.UNCHANGED:
             return State.PUBLISHED if change.product and slot.state is not State.PUBLISHED else None

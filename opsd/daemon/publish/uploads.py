@@ -20,8 +20,9 @@ from opsd.daemon.publish.sender import BATCH, Backoff, Sender
 from opsd.errors import describe
 from opsd.ledger import facts, inputs, outbox, scenes
 from opsd.ledger.outbox import Kind, Lane, OutboxEntry
+from opsd.processing import keys
 from opsd.registry.registry import Registry
-from opsd.series import UNDATED
+from opsd.series import UNDATED, Series
 from opsd.storage.store import open_store
 
 log = structlog.get_logger()
@@ -142,6 +143,9 @@ class StoreSender(Sender):
             else:
                 # The entries for one key go in separate batches, to keep their order.
                 batch.setdefault(entry.key, entry)
+        for key in sorted({key for entry in batch.values() for key in _keys_before(entry)} - batch.keys()):
+            if owed := outbox.for_key(ledger, key):
+                batch[key] = owed[0]
         return list(batch.values())
 
     def _send(self, owner: Owner, batch: list[OutboxEntry], with_models: bool) -> _Sent | None:
@@ -235,3 +239,10 @@ class StoreSender(Sender):
             self._report(describe(error), is_new_failure=True)
         if isinstance(error, ForeignStoreError):
             raise error
+
+
+def _keys_before(entry: OutboxEntry) -> list[str]:
+    """What is owed for these keys is tried before an entry, however far back in the outbox it stands."""
+    if entry.kind is Kind.WITHDRAWAL:
+        return [keys.latest_key(entry.slot.series), keys.latest_key(Series(entry.slot.pipeline))]
+    return [keys.scene_key(*entry.slot)] if entry.kind is Kind.PRODUCT else []
