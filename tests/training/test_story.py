@@ -95,6 +95,12 @@ def test_a_site_earns_its_model(tmp_path):
         shown = site.json("models", "show", model)
         held_out, scores = shown["verdict"]["baseline"], shown["manifest"]["scores"]["tropopause_pressure"]
         wait_until(lambda: metric("opsd_model_skill_samples") == held_out["samples"])
-        assert metric("opsd_model_rmse") == pytest.approx(scores["rmse"])
-        assert metric("opsd_model_skill_ratio") == pytest.approx(held_out["overall"]["estimate"])
-        assert metric("opsd_model_skill_ratio") < 1
+        assert metric("opsd_model_rmse", variable="tropopause_pressure") == pytest.approx(scores["rmse"])
+        assert metric("opsd_model_skill_ratio", variable="tropopause_pressure") == pytest.approx(
+            held_out["overall"]["estimate"]
+        )
+        assert metric("opsd_model_skill_ratio", variable="tropopause_pressure") < 1
+        (learning,) = site.json("status")["pipelines"]["tropopause"]["learning"]
+        assert [name for name, skill in learning["skill"].items() if skill["published"]] == [
+            "tropopause_pressure"
+        ]
