@@ -14,7 +14,14 @@ from opsd.formats.tables.header import Layout
 from opsd.pipelines.stations.ingest.rows import Mark, Rows, by_layout, file_name
 from opsd.pipelines.stations.settings import StationSettings
 from opsd.pipelines.stations.stored.counting import counting, current, is_ahead
-from opsd.pipelines.stations.stored.overlap import Mask, between, clashes, same_measurements, usual_step
+from opsd.pipelines.stations.stored.overlap import (
+    Mask,
+    between,
+    clashes,
+    in_shared_columns,
+    same_measurements,
+    usual_step,
+)
 from opsd.pipelines.stations.stored.runs import DECADE_SECONDS, FAR_SECONDS, split_runs
 from opsd.pipelines.stations.stored.scene import Stored
 
@@ -109,10 +116,11 @@ class Delivery:
         for others in self._others:
             if len(rows := _in_month(others, label)):
                 added += self._add_others(rows, stored)
-        self._forgotten |= any(stored.forgotten(rows).any() for rows in added)
         # Later readings must sort later, even if this computer's clock has been set back.
         read = max([self._now, *(int(rows.read.max()) + 1 for rows in stored.blocks)])
-        return replace(stored, blocks=by_layout([*stored.blocks, *(rows.read_at(read) for rows in added)]))
+        stored = replace(stored, blocks=by_layout([*stored.blocks, *(rows.read_at(read) for rows in added)]))
+        self._forgotten |= any(stored.forgotten(rows)[rows.read == read].any() for rows in stored.blocks)
+        return stored
 
     def order(self) -> dict[str, Any]:
         """For next time: its `first` and `last` stamps unless in doubt, and `since` when it is sound."""
@@ -173,7 +181,8 @@ class Delivery:
         self._set_aside[Mark.CLOCK_RAN_BACK].append(rows[ran_back_before])
         rows, is_stored = rows[~ran_back_before], is_stored[~ran_back_before]
 
-        ran_back = self._ran_back(run, rows, trusted) & ~is_stored
+        ran_back = self._ran_back(run, rows, trusted) | self._ran_back_under_new_header(run, rows, stored)
+        ran_back &= ~is_stored
         self._set_aside[Mark.CLOCK_RAN_BACK].append(rows[ran_back])
         yield rows[ran_back].marked(Mark.CLOCK_RAN_BACK)
         yield rows[~ran_back & ~is_stored]
@@ -213,6 +222,24 @@ class Delivery:
             return clashing & np.isin(rows.stamps, run.strays(trusted))
         return np.logical_or.accumulate(clashing) & (rows.stamps <= trusted.stamps[-1])
 
+    def _ran_back_under_new_header(self, run: _Run, rows: Rows, stored: Stored) -> Mask:
+        """The same, by the columns that the file also had before. A new program may well reset the clock."""
+        ran_back = np.zeros(len(rows), bool)
+        for block in stored.blocks:
+            if block.layout == rows.layout or block.layout.table != rows.layout.table:
+                continue
+            old = current(_history(stored, rows, block.layout))
+            trusted, new = in_shared_columns(old[~is_ahead(old, self._settings)], rows)
+            # Under another offset, as when summer time ends, the same stamps mean other times.
+            has_same_clock = block.layout.utc_offset == rows.layout.utc_offset
+            if has_same_clock:
+                ran_back |= self._ran_back(run, new, trusted)
+            elif len(trusted) and not self._appended:
+                run.corrects = (
+                    run.corrects or self._starts_again(run, trusted) or same_measurements(trusted, new)
+                )
+        return ran_back
+
     def _starts_again(self, run: _Run, trusted: Rows) -> bool:
         """Whether the file begins where it began before, as a file that was written afresh does."""
         first = run.rows.stamps[0]
@@ -227,9 +254,7 @@ class Delivery:
         posts = run.rows.stamps[max(near[0] - 1, 0) : near[1] + 2]
         posts = posts[~np.isin(posts, [*(end for end, _ in run.lone_ends), *rows.stamps[refused]])]
         for block in stored.blocks:
-            # A wrong clock does not change a file's header.
-            has_new_header = block.layout != run.rows.layout and block.layout.table == run.rows.layout.table
-            if has_new_header or (block.layout == run.rows.layout and run.corrects):
+            if run.corrects and block.layout.table == rows.layout.table:
                 old = current(_history(stored, run.rows, block.layout))
                 old = old[between(old.stamps, posts, _SPOKEN_FOR_SECONDS)]
                 if block.layout == rows.layout:

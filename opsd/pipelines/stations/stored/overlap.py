@@ -1,7 +1,9 @@
 """Rows that fall on times which other rows have measured: are they a correction, or another time's weather?
 
-`old` and `new` are always of one layout, with rising stamps.
+`old` and `new` have the same columns, and rising stamps.
 """
+
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +25,16 @@ def between(stamps: NDArray[np.int64], posts: NDArray[np.int64], widest: float) 
     after = np.searchsorted(posts, stamps)
     padded = np.r_[-np.inf, posts, np.inf]
     return (padded[after + 1] == stamps) | (padded[after + 1] - padded[after] <= widest)
+
+
+def in_shared_columns(old: Rows, new: Rows) -> tuple[Rows, Rows]:
+    """Rows of two layouts, cut to the columns that both name, so that they can be compared."""
+    names = [[column.name for column in rows.layout.columns] for rows in (old, new)]
+    _, i, j = np.intersect1d(names[0], names[1], return_indices=True)
+    if not len(i):
+        # Perhaps all have been renamed.
+        i = j = np.arange(min(map(len, names)))
+    return replace(old, values=old.values[i]), replace(new, values=new.values[j])
 
 
 def clashes(old: Rows, new: Rows) -> Mask:

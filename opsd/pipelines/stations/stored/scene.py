@@ -47,11 +47,19 @@ class Stored:
         return sum(map(len, self.blocks))
 
     def forgotten(self, rows: Rows) -> NDArray[np.bool_]:
-        def is_forgotten(origin: str) -> bool:
-            named = [decision for name, decision in self.decisions.items() if names_file(name, origin)]
-            return bool(named) and max(named).forgotten
+        """Which rows of one of its blocks are of a forgotten file, or of a later copy of one."""
+        if not self.decisions:
+            return np.zeros(len(rows), bool)
+        decided = [self._decision_on(origin) for origin in rows.origins]
+        forgotten = np.array([bool(one and one.forgotten) for one in decided], bool)[rows.origin]
+        originals = rows[forgotten]
+        for origin in np.unique(rows.origin[rows.among(originals)]):
+            if not decided[origin] and _is_later_copy(rows[rows.origin == origin], originals):
+                forgotten |= rows.origin == origin
+        return forgotten
 
-        return np.array([is_forgotten(origin) for origin in rows.origins], bool)[rows.origin]
+    def _decision_on(self, origin: str) -> Decision | None:
+        return max((one for name, one in self.decisions.items() if names_file(name, origin)), default=None)
 
     def merged(self, other: Self) -> "Stored":
         blocks = []
@@ -103,6 +111,14 @@ class Stored:
             row, cell = row + count, cell + size
         decisions = json.loads(arrays["decisions"].tobytes())
         return cls(blocks, {name: Decision(*decision) for name, decision in decisions.items()})
+
+
+def _is_later_copy(rows: Rows, originals: Rows) -> bool:
+    """A rotated file may have a few rows more than was read of it. A mended one has some that differ."""
+    twins = rows.among(originals)
+    # The last original may have been unfinished.
+    is_mended = np.isin(rows.stamps[~twins], originals.stamps[:-1]).any()
+    return bool(twins.mean() > 0.5 and not is_mended and rows.read.min() > originals.read.min())
 
 
 def _absent_from_format_1(rows: int) -> dict[str, NDArray[Any]]:

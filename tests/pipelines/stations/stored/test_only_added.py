@@ -80,6 +80,13 @@ def test_a_clock_that_runs_back_overwrites_nothing(station, hours, arrival):
     assert_published(station.write(lines(ROWS[260:]), mode="ab"), ROWS.drop(ROWS.index[240:260]))
 
 
+@pytest.mark.parametrize("mode", ["wb", "ab"])
+def test_a_new_program_with_a_wrong_clock_overwrites_nothing(station, mode):
+    station.write(shifted(ROWS[240:264], -48).assign(BattV=12.7).to_csv(), mode=mode)
+    assert any("the clock ran back" in note for note in station.last.notes)
+    assert_published(read_again(station), ROWS[:240])
+
+
 def test_a_clock_that_runs_back_on_to_yesterdays_file_overwrites_nothing(station):
     station.write(pd.concat([ROWS[240:250], shifted(ROWS[250:264], -56)]).to_csv(), "today.csv")
     assert_published(read_again(station, "today.csv"), ROWS[:250])
@@ -98,7 +105,8 @@ CORRECTIONS = {
     "every column": ROWS[:240] + 0.5,
     "one column of the last days": ROWS[200:240].assign(Ta=ROWS.Ta + 1),
     "the last row of a rolling window": pd.concat([ROWS[230:239], ROWS[239:240] + 0.5, ROWS[240:241]]),
-    "a column more": (ROWS[100:240] + 0.5).assign(P=1000),
+    "a column more": ROWS[100:240].assign(Ta=ROWS.Ta + 1, P=1000),
+    "a column more and all others": (ROWS[:240] + 0.5).assign(P=1000),
     "the stamps": shifted(ROWS[100:240], 2),
 }
 
@@ -214,6 +222,21 @@ def test_a_forgotten_file_stays_out_whatever_it_brings_until_that_is_undone(stat
     station.forget("other.csv", undo=True)
     station.months |= station.last.months
     assert_published(station, foreign, conflicts=240)
+
+
+def test_a_rotated_copy_of_a_forgotten_file_stays_out_but_a_mended_one_counts(station):
+    foreign = ROWS[230:] + 0.5
+    station.write(foreign[:-2].to_csv(), "other.csv").forget("other.csv").write(
+        foreign.to_csv(), "other_1.csv"
+    )
+    assert any("--file other_1.csv --undo" in note for note in station.last.notes)
+    assert_published(station, ROWS[:240])
+    mended = pd.concat([ROWS[230:250], foreign[20:]])
+    assert_published(station.write(mended.to_csv(), "mended.csv"), mended.combine_first(ROWS[:240]))
+
+
+def test_forgetting_a_copy_leaves_the_original(station):
+    assert_published(station.write(ROWS[:240].to_csv(), "copy.csv").forget("copy.csv"), ROWS[:240])
 
 
 def test_a_path_forgets_one_of_two_files_of_a_name(station):
