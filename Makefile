@@ -18,7 +18,7 @@ lint: .venv/installed-dev
 	$(BIN)/python -m scripts.check_structure
 
 faults: .venv/installed-dev
-	OPSD_TEST_LONG=1 $(BIN)/pytest --capture=no tests/faults
+	OPSD_TEST_LONG=1 $(BIN)/pytest --capture=no tests/faults tests/training/test_forecast_story.py
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(TOPICS)

@@ -80,10 +80,10 @@ def forecast_uncertainty(forecast: Floats) -> Floats:
 
 
 def forecast_terms(forecast: Floats) -> Floats:
-    """(term, lat, lon): what can remove a bias, and sharpen or smooth."""
+    """(term, lat, lon): what can remove a bias or a steady displacement, and sharpen or smooth."""
     filled = _filled(forecast)
     details = [filled - _smooth(filled, scale) for scale in (_FINE, _COARSE)]
-    return np.stack([np.ones_like(filled), filled - _smooth(filled, _REACH), *details])
+    return np.stack([np.ones_like(filled), filled - _smooth(filled, _REACH), *details, *np.gradient(filled)])
 
 
 def all_terms(
