@@ -71,7 +71,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--tables", type=Path, required=True, help="libRadtran's share/libRadtran/data")
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "models" / "tropopause")
     parser.add_argument("--draws", type=int, default=96, help="of each hemisphere of each state")
-    parser.add_argument("--steps", type=int, default=14_000, help="of training, for each of seven fits")
+    parser.add_argument("--steps", type=int, default=10_000, help="of training, for each of seven fits")
     return parser.parse_args()
 
 

@@ -30,12 +30,11 @@ Batch = tuple[Tensor, Tensor, Tensor]
 # In cells: the paper's box twice, a small one, and up to nearly the largest that a site can ask for.
 _SHAPES = (6, 14), (6, 14), (4, 5), (10, 20), (16, 28), (22, 32)
 _CELLS_PER_BATCH = 3200
-# Standard deviations: of the logarithm of a patch's height and width, and of its latitude and date.
-_STRETCH = np.array([0.15, 0.3])
-_SHIFT_DEGREES, _SHIFT_DAYS = 2.5, 20
+# Standard deviations: of the logarithm of a patch's width, and of its latitude and date.
+_STRETCH, _SHIFT_DEGREES, _SHIFT_DAYS = 0.2, 2.5, 20
 # In K, beyond the bias that is expected. It makes the network lean on patterns, which no calibration moves.
 _MORE_BIAS = 2.0
-_MIRRORED_SHARE, _MOST_HOLES = 0.4, 0.5
+_MIRRORED_SHARE, _MOST_HOLES = 0.4, 0.25
 # Combinations of channels that vary less than this, in K2, are drowned by calibration.
 _BIAS_VARIANCE = 1.0
 _MIXTURE_PARTS, _MIXTURE_POINTS, _OUTSIDE_SHARE = 40, 60_000, 0.002
@@ -87,14 +86,13 @@ def _tensor(arrays: Sequence[np.ndarray]) -> Tensor:
 def _varied(belt: Belt, shape: tuple[int, int], random: np.random.Generator) -> tuple[Patch, Array]:
     scene = belt.draws[random.integers(len(belt.draws))]
     (height, width), (all_rows, all_columns) = shape, scene.zenith.shape
-    row_step, column_step = np.exp(_STRETCH * random.standard_normal(2))
     # The southern edge is drawn more often, since most boxes lie there.
-    middle = np.clip(random.integers(-2, all_rows - height + 1), 0, None) + (height - 1) / 2
-    rows = np.rint(middle + row_step * (np.arange(height) - (height - 1) / 2)).clip(0, all_rows - 1)
+    rows = max(random.integers(-2, all_rows - height + 1), 0) + np.arange(height)
     is_mirrored = random.random() < _MIRRORED_SHARE
-    columns = random.uniform(0, all_columns) + column_step * np.arange(width)[:: -1 if is_mirrored else 1]
+    step = random.lognormal(0, _STRETCH) * (-1 if is_mirrored else 1)
+    columns = np.floor(random.uniform(0, all_columns) + step * np.arange(width)).astype(int)
     satellite = list(CHANNELS)[random.integers(len(CHANNELS))]
-    patch, tropopause = measured(scene, satellite, rows.astype(int), columns.astype(int), random)
+    patch, tropopause = measured(scene, satellite, rows, columns, random)
     patch.kelvin[:, random.random(shape) < random.uniform(0, _MOST_HOLES)] = np.nan
     patch.kelvin[:] += random.normal(0, _MORE_BIAS, (len(patch.kelvin), 1, 1))
     lat = patch.lat + random.normal(0, _SHIFT_DEGREES)

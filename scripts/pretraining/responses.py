@@ -1,7 +1,9 @@
 """Each imager's spectral responses, with how far each may be out.
 
-Only FY-4A's are measured. FY-4B's are FY-4A's where the nominal band is the same, and otherwise trapezoids on
-the nominal limits. AMI's are Himawari-8's, moved to the central wavenumbers of KMA's calibration table.
+Only FY-4A's are measured. FY-4B's water vapour bands are trapezoids that end where satpy's table of its
+channels says that they do. Its other bands are FY-4A's where the nominal band is the same, and otherwise
+trapezoids on the nominal limits. AMI's are Himawari-8's, moved to the central wavenumbers of KMA's
+calibration table.
 """
 
 from dataclasses import dataclass
@@ -56,9 +58,9 @@ def read_responses(data: Path, tables: Path) -> dict[str, dict[str, Response]]:
     return {
         "FY-4A": {name: Response(curve, *_MEASURED) for name, curve in fy4a.items()},
         "FY-4B": {
-            "C09": Response(fy4a["C09"], *_GUESSED),
-            "C10": Response(trapezoid(6.75, 7.15, 0.06), *_GUESSED),
-            "C11": Response(trapezoid(7.24, 7.60, 0.06), *_GUESSED),
+            "C09": Response(trapezoid(5.80, 6.70, 0.11), *_GUESSED),
+            "C10": Response(trapezoid(6.73, 7.15, 0.06), *_GUESSED),
+            "C11": Response(trapezoid(7.25, 7.64, 0.06), *_GUESSED),
             "C12": Response(trapezoid(8.3, 8.8, 0.08), *_GUESSED),
             "C13": Response(fy4a["C12"], *_GUESSED),
             "C14": Response(fy4a["C13"], *_GUESSED),

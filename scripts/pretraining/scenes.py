@@ -21,6 +21,10 @@ _UPPER_LEVELS = np.array([0.2, 1, 3, 6])
 _STRATOSPHERIC_VAPOUR, _LEAST_VAPOUR = 4e-6, 3e-6
 _OZONE_MASS_TO_MOLES = 0.6034
 _LOWEST_OZONE_HPA = 400
+# How many standard deviations out a level must be to hold a lamina.
+_LAMINA_RARITY = 1.0
+# The standard deviation of the logarithm of a power, to which relative humidity is raised.
+_CONTRAST = 0.2
 _FARTHEST_LONGITUDE = 65
 _GREATEST_ZENITH = 78
 # Of a pixel: the channels do not look at quite the same spot.
@@ -86,7 +90,10 @@ class Imagers:
         # High ground lifts air and makes its own cloud, whatever the weather above it.
         lifting = ground.added_height / 5000 * (0.3 + 0.3 * chance.field(2, 4)).clip(min=0)
         lifted = lifting[..., None] * np.exp((LEVELS - ground.pressure[..., None]).clip(max=0) / 150)
-        humidity = (np.nan_to_num(belt["r"].values) / 100 * np.exp(moistening) + lifted).clip(max=1.05)
+        # Models mix too much, so their dry layers are seldom as dry as real ones.
+        contrast = np.exp(_CONTRAST * (0.5 + chance.field(2, 4)))[..., None]
+        humidity = (np.nan_to_num(belt["r"].values) / 100) ** contrast * np.exp(moistening) + lifted
+        humidity = (humidity + _laminae(humidity, chance)).clip(max=1.05)
         vapour = (humidity * saturation_pressure(temperature) / LEVELS).clip(min=_LEAST_VAPOUR)
         vapour[..., LEVELS <= 100] = _STRATOSPHERIC_VAPOUR
         ozone = self._ozone(belt) * np.exp(0.06 * chance.field(6, 20))[..., None]
@@ -119,6 +126,15 @@ class Imagers:
         excess = (own / standard)[..., LEVELS == 100]
         fading = (np.log(_LOWEST_OZONE_HPA / LEVELS) / np.log(_LOWEST_OZONE_HPA / 100)).clip(0, 1)
         return np.where(np.isnan(own), standard * excess**fading, own)
+
+
+def _laminae(humidity: Array, chance: Chance) -> Array:
+    """Layers thinner than GFS's levels, in which air is much moister or drier than just above and below."""
+    departure = chance.profile(LEVELS.size, 0.3)
+    strength = (np.abs(departure) - _LAMINA_RARITY).clip(0, 1)
+    # The dry stratosphere has no moisture to fold in.
+    moister = np.minimum(3 * humidity, 1 - humidity.clip(max=1))
+    return strength * np.where(departure > 0, moister, -0.9 * humidity)
 
 
 def _interpolated(profiles: Array, position: Array) -> Array:

@@ -14,7 +14,7 @@ from opsd.pipelines.tropopause.pretrained.inputs import FEATURES
 
 # In hPa, top first.
 LEVELS = np.geomspace(75, 540, 24, dtype=np.float32)
-_WIDTH, _DEPTH, _CELL_WIDTH, _DROPOUT = 16, 2, 48, 0.15
+_WIDTH, _DEPTH, _CELL_WIDTH, _DROPOUT = 24, 2, 48, 0.2
 # The odds before any training: even at 190 hPa, and rising downwards.
 _PRIOR = torch.from_numpy(6 * np.log(LEVELS / 190))[:, None, None]
 
