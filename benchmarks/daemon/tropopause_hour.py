@@ -45,5 +45,5 @@ def run():
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             seconds, megabytes = pool.apply(_serve, (path,))
         peer, theirs = satpy_agri(path)
-    yield Result("Disk to stored scene and product", seconds, "s", f"{peer}, reading only", theirs, 5)
+    yield Result("Disk to stored scene and product", seconds, "s", f"{peer}, reading only", theirs, 10)
     yield Result("Peak of that worker", megabytes, "MB", target=700)

@@ -1,7 +1,7 @@
 """What gases, cloud and dust absorb in the thermal infrared, read from libRadtran's tables.
 
-Gases are REPTRAN's coarse bands (Gasteiger et al. 2014), ice is Fu et al. (1998), liquid water is Hu and
-Stamnes (1993) and dust is OPAC's. The tables are under the GPL: nothing tabulated from them may be shipped.
+Gases are REPTRAN's coarse bands (Gasteiger et al. 2014), ice is Fu et al. (1998) and liquid water is Hu and
+Stamnes (1993). The tables are under the GPL: nothing tabulated from them may be shipped.
 """
 
 from pathlib import Path
@@ -19,7 +19,9 @@ _WAVENUMBERS = 690, 1890
 ICE_SIZES = np.geomspace(11, 129, 16)
 DROP_RADII = np.array([4.0, 5, 6.5, 8, 10, 12.5])
 DUST = DROP_RADII.size
-_DUST_GRAMS_PER_CM3 = 2.6
+# In m2/g, by um: a sketch of the silicates' band. It dims 11 um more than 12 um, as imagers see dust do.
+# libRadtran's mineral aerosol does the opposite.
+_DUST_ABSORPTION = {7.5: 0.03, 8.6: 0.12, 9.6: 0.27, 10.4: 0.2, 11.0: 0.17, 12.2: 0.11, 13.4: 0.08}
 _UNIFORM_GASES = {"CO2": 410e-6, "O2": 0.209, "N2": 0.781}
 
 
@@ -81,7 +83,7 @@ def read_optics(tables: Path) -> Optics:
         ozone=cross_sections("O3")[:, :, 0],
         dry_air=np.sum([cross_sections(gas)[:, :, 0] * share for gas, share in fractions.items()], axis=0),
         ice=_ice(tables, 1e4 / wavenumbers),
-        liquid=np.concatenate([_liquid(tables, 1e4 / wavenumbers), _dust(tables, 1e4 / wavenumbers)]),
+        liquid=np.concatenate([_liquid(tables, 1e4 / wavenumbers), _dust(1e4 / wavenumbers)]),
     )
     return Optics(*(np.ascontiguousarray(array, np.float32) for array in optics))
 
@@ -123,13 +125,8 @@ def _liquid(tables: Path, wavelengths: Array) -> Array:
     return _with_backscatter(extinction, extinction * power_law("ssa"), power_law("asy"))
 
 
-def _dust(tables: Path, wavelengths: Array) -> Array:
-    """As grains so small beside the wavelength that they only absorb."""
-    wavelength, real, imaginary = np.loadtxt(tables / "aerosol/OPAC/refractive_indices/mitr00_refr.dat").T
-    permittivity = np.interp(wavelengths, wavelength, real + 1j * np.abs(imaginary)) ** 2
-    absorption = (
-        6 * np.pi / wavelengths * ((permittivity - 1) / (permittivity + 2)).imag / _DUST_GRAMS_PER_CM3
-    )
+def _dust(wavelengths: Array) -> Array:
+    absorption = np.interp(wavelengths, list(_DUST_ABSORPTION), list(_DUST_ABSORPTION.values()))
     return np.array([[absorption, np.zeros_like(absorption)]])
 
 
