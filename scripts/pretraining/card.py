@@ -1,7 +1,8 @@
 """The bundled model's card."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 import pandas as pd
 
 from opsd.pipelines.tropopause.estimates import DRIFT_WIDENING
@@ -9,7 +10,6 @@ from opsd.pipelines.tropopause.model.interface import Imagery
 from opsd.pipelines.tropopause.pretrained.model import PretrainedModel
 from scripts.pretraining import real_scenes, scoring
 from scripts.pretraining.corpus import BIAS, NOISE, Belt
-from scripts.pretraining.states import NEWEST_RUN
 
 _CASES = {
     scoring.WIDE: "Boxes of 45 x 90 degrees",
@@ -69,8 +69,8 @@ They have no labels, and were not trained on. The channels are whitened, and a c
 data if its nearest training point is no farther than that of 99 % of a held-out run's points, all without
 noise.
 
-| Measurements | Inside | With 10 K added to each channel in turn | Flagged as drift | With 10 K added |
-|---|--:|---|--:|---|
+| Measurements | Inside, by held-out run | With 10 K more in each channel | Flagged as drift | With 10 K more |
+|---|---|---|--:|---|
 {real}
 
 Over every pattern of 1 K up or down in each channel, the map moves on average by at most {shifts}.
@@ -128,11 +128,18 @@ def scores_row(row: pd.Series) -> str:
 
 
 def _real_row(imagery: Imagery, model: PretrainedModel, belts: Sequence[Belt]) -> str:
-    cells = [_REAL[imagery.satellite]]
-    measures = (
-        real_scenes.inside_shares(imagery, belts, NEWEST_RUN),
-        real_scenes.flagged_shares(imagery, model),
-    )
-    for measured, *warmed in measures:
-        cells += [f"{measured:.1%}", ", ".join(f"{100 * share:.0f}" for share in warmed) + " %"]
+    runs = dict.fromkeys(belt.run for belt in belts)
+    inside = np.array([real_scenes.inside_shares(imagery, belts, run) for run in runs])
+    flagged = real_scenes.flagged_shares(imagery, model)
+    cells = [
+        _REAL[imagery.satellite],
+        _percentages(inside[:, 0], 1),
+        _percentages(inside[:, 1:].mean(axis=0), 0),
+        _percentages(flagged[:1], 1),
+        _percentages(flagged[1:], 0),
+    ]
     return f"| {' | '.join(cells)} |"
+
+
+def _percentages(shares: Iterable[float], decimals: int) -> str:
+    return ", ".join(f"{100 * share:.{decimals}f}" for share in shares) + " %"
