@@ -69,7 +69,7 @@ They have no labels, and were not trained on. The channels are whitened, and a c
 data if its nearest training point is no farther than that of 99 % of a held-out run's points, all without
 noise.
 
-| Measurements | Inside, by held-out run | With 10 K more in each channel | Flagged as drift | With 10 K more |
+| Measurements | Inside, by held-out run | With each channel 10 K up | Flagged as drift | With each 10 K up |
 |---|---|---|--:|---|
 {real}
 
