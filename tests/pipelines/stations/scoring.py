@@ -37,6 +37,9 @@ def scores(mountain):
         result[f"{kind} put in"] = int(faulty.sum())
         result[f"{kind} caught"] = int(caught[TOUCHED[kind][0]][faulty].sum()) if faulty.any() else 0
     result["sound"], result["sound rejected"] = int(sound.sum().sum()), int((sound & rejected).sum().sum())
+    winds = sound.filter(["WS"])
+    result["sound WS"] = int(winds.sum().sum())
+    result["WS rejected"] = int((winds & rejected.filter(["WS"])).sum().sum())
     peaks = storms(hours)
     result["storms"] = len(peaks)
     result["storms hit"] = sum(

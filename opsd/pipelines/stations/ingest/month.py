@@ -70,7 +70,7 @@ def _check(series: dict[str, Series], start: int, settings: StationSettings) -> 
         )
     quality.check(series, ("Ta", "RH", "SWC", "Ts", "P", "LW_IN", "LW_OUT", "snow_depth"))
     if "Prec" in series:
-        series["Prec"].mark(quality.stuck_gauge(series["Prec"].accepted), Flag.STUCK)
+        quality.check_gauge(series["Prec"])
     if "WS" in series:
         wind.check_anemometer(series)
     quality.check(series, ("WS",))

@@ -213,12 +213,17 @@ def _eye(found: Mask, series: Mapping[str, Series]) -> Mask:
 _NATURAL = {"SWC": _wetting, "P": _eye}
 
 
-def stuck_gauge(amounts: Floats) -> Mask:
-    """No downpour brings the same amount three hours running. That is a marker, such as 99.9."""
-    result = np.zeros(len(amounts), bool)
+def check_gauge(series: Series) -> None:
+    amounts = series.accepted
+    # No downpour brings the same amount three hours running. That is a marker, such as 99.9.
+    frozen = np.zeros(len(amounts), bool)
     for first, last in runs((np.diff(amounts) == 0) & (amounts[1:] >= _DOWNPOUR)):
-        result[first : last + 1] = last - first >= 2
-    return result
+        frozen[first : last + 1] = last - first >= 2
+    series.mark(frozen, Flag.STUCK)
+    # Beside hours of impossible amounts, the possible ones are no truer.
+    impossible = frozen | (has(series.flags, Flag.OUT_OF_RANGE) & (series.observed > _DOWNPOUR))
+    is_failing = np.convolve(impossible, np.ones(49), "same") >= 3
+    series.mark(is_failing & (series.accepted > 0), Flag.PROBE_FAULT)
 
 
 def _probe_faults(temperature: Series, humidity: Series) -> Mask:

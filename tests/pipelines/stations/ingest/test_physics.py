@@ -78,6 +78,12 @@ def test_a_dead_sensor_is_stuck(tmp_path, name, hours, value):
     assert flagged(tmp_path, rows, name) == dict.fromkeys(hours, Flag.STUCK)
 
 
+def test_a_failing_gauges_possible_amounts_are_rejected_too(tmp_path):
+    rows = changed(MILD.assign(Prec=0.0), "Prec", [20, 100, 101, 102, 103], [4, 900, 3000, 120, 700])
+    expected = dict.fromkeys((100, 101, 103), Flag.OUT_OF_RANGE) | {102: Flag.PROBE_FAULT}
+    assert flagged(tmp_path, rows, "Prec") == expected
+
+
 def test_a_twin_tells_ice_from_calm(tmp_path):
     rows = changed(FROST.assign(WS_2=FROST.WS + 1), "WS", [50, *range(100, 110)], [0] + [0.1, 0.2] * 5)
     assert flagged(tmp_path, changed(rows, "WS_2", range(100, 110), [0.1, 0.3] * 5), "WS") == {50: Flag.ICED}
