@@ -9,9 +9,13 @@ from numpy.typing import NDArray
 from opsd.formats.sondes import Sounding
 from opsd.science.grids import PRESSURE_LEVELS, Grid, regular_grid
 from opsd.science.terrain import terrain
-from opsd.science.thermodynamics import mixing_ratio_from_relative_humidity, saturation_mixing_ratio
+from opsd.science.thermodynamics import (
+    mixing_ratio_from_relative_humidity,
+    saturation_mixing_ratio,
+    saturation_vapour_pressure,
+)
 from opsd.simulate.waves import Waves, generator
-from opsd.simulate.weather import Array, Weather
+from opsd.simulate.weather import Array, Weather, most_humidity
 
 _COUNT = PRESSURE_LEVELS.size
 _LEVELS = PRESSURE_LEVELS.astype(np.float32)[:, None, None]
@@ -32,6 +36,8 @@ _TEMPERATURE_CLOUDY = _by_level(0.78, 0.59, 0.63, 1.04)
 _HUMIDITY_BIAS = _by_level(0.0, 0.03, 0.10, 0.06)
 _HUMIDITY_ERROR = _by_level(0.68, 0.76, 0.82, 1.0)
 _HUMIDITY_IN_CLOUD = 1.15
+# In percent: the limit on instability dries the air no further.
+_DRIEST_CAP = 4
 
 
 def retrieved_profiles(state: Weather, seed: int, moment: datetime, grid: Grid) -> dict[str, Array]:
@@ -47,7 +53,10 @@ def retrieved_profiles(state: Weather, seed: int, moment: datetime, grid: Grid) 
     moist *= _HUMIDITY_ERROR * (1 + cloud * (_HUMIDITY_IN_CLOUD - 1)) / warm
     truth = state.relative_humidity[:_COUNT]
     odds = truth / (115 - truth) * np.exp(_HUMIDITY_BIAS + moist)
-    humidity = np.minimum(115 * odds / (1 + odds), 100)
+    # The errors alone would triple the greatest CAPE.
+    column = np.vstack([temperature, state.temperature[_COUNT:]])
+    most = most_humidity(column, saturation_vapour_pressure(column), state.surface_pressure, moment, grid)
+    humidity = np.minimum(115 * odds / (1 + odds), most[:_COUNT].clip(_DRIEST_CAP, 100))
     return {
         "air_temperature": temperature,
         "mixing_ratio": mixing_ratio_from_relative_humidity(_LEVELS, temperature, humidity),

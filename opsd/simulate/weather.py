@@ -95,13 +95,7 @@ def weather(seed: int, moment: datetime, grid: Grid) -> Weather:
     levels = LEVELS[:, None, None]
     saturated = saturation_vapour_pressure(temperature)
     share = mixed_phase_share(temperature)
-    # Convection takes away the vapour that would make the air more unstable than it is in GFS.
-    usual, seasonal = fitted("instability")
-    allowed = np.interp(lat, INSTABILITY_LATITUDES, np.maximum(usual + seasonal * winter, 0)).astype(
-        np.float32
-    )
-    allowed = allowed + _EASING * np.maximum(surface_pressure - levels, 0)
-    most = _most_vapour(temperature, saturated, allowed) / (share * saturated)
+    most = most_humidity(temperature, saturated, surface_pressure, moment, grid) / (100 * share)
     saturation = np.minimum(1.04 / (1 + np.exp(-moisture)) - 0.01, most).clip(_DRIEST, 1)
     humidity = 100 * saturation * share
     mixing_ratio = mixing_ratio_from_vapour_pressure(levels, humidity / 100 * saturated)
@@ -164,12 +158,19 @@ def least_resistance(temperature: Array, saturated: Array) -> Array:
     return resistance[_ALOFT]
 
 
-def _most_vapour(temperature: Array, saturated: Array, instability: Array) -> Array:
-    """The vapour pressure at which air exceeds `least_resistance` by `instability` K."""
+def most_humidity(
+    temperature: Array, saturated: Array, surface_pressure: Array, moment: datetime, grid: Grid
+) -> Array:
+    """In percent. Convection takes away the vapour that would make the air more unstable than in GFS."""
+    levels = LEVELS[:, None, None]
+    usual, seasonal = fitted("instability")
+    limits = np.maximum(usual + seasonal * winterness(moment), 0)
+    allowed = np.interp(_climate_latitude(grid), INSTABILITY_LATITUDES, limits).astype(np.float32)
+    allowed = allowed + _EASING * np.maximum(surface_pressure - levels, 0)
+    warmest = least_resistance(temperature, saturated) + allowed
     dry = equivalent_potential_temperature(temperature, 0)
-    warmest = least_resistance(temperature, saturated) + instability
     mixing_ratio = temperature / _LATENT_WARMING * np.log(warmest / dry)
-    return vapour_pressure(LEVELS[:, None, None], mixing_ratio)
+    return 100 * vapour_pressure(levels, mixing_ratio) / saturated
 
 
 def predictors(

@@ -88,8 +88,11 @@ def test_cape_stays_within_that_of_gfs_in_each_season(real_data):
     grid = regular_grid(15, 60, 60, 180, 2.5, 2.5)
     for seed, moment in enumerate(YEAR):
         state, at = weather(seed, moment, grid), season(moment.month)
-        temperature, ratio, _ = true_profiles(state).values()
-        ours[at] = np.maximum(ours[at], greatest_cape(grid.lat, temperature, ratio, state.surface_pressure))
+        # Products show the retrieval's CAPE, and references the truth's.
+        for profiles in (true_profiles(state), retrieved_profiles(state, seed, moment, grid)):
+            temperature, ratio, _ = profiles.values()
+            greatest = greatest_cape(grid.lat, temperature, ratio, state.surface_pressure)
+            ours[at] = np.maximum(ours[at], greatest)
     print("Greatest CAPE by season, simulated and in GFS:", np.hstack([ours, real]).round(), sep="\n")
     assert (ours <= real).all()
     assert (ours >= real / 4).all()
