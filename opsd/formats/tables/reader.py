@@ -53,6 +53,8 @@ class Reading:
     appended: bool = False
     cursor: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    # True if some of it could not be read, so that a row's absence means nothing.
+    damaged: bool = False
 
 
 def read_tables(path: Path, cursor: Mapping[str, Any] | None, options: Options) -> Reading:
@@ -77,6 +79,7 @@ def read_tables(path: Path, cursor: Mapping[str, Any] | None, options: Options) 
                 refusals.append(refusal)
                 continue
             whole.tables += reading.tables
+            whole.damaged |= reading.damaged
             whole.notes += (f"{member}: {note}" for note in reading.notes)
             check_limit(sum(table.values.size for table in whole.tables), MAX_CELLS, "cells")
     if not whole.tables:
@@ -95,6 +98,7 @@ def _read_text(stream: IO[bytes], member: str, cursor: Mapping[str, Any], option
     head = stream.read(HEAD_BYTES)
     first = _first_header(known or head, time_column)
     data = _within_limits(head, stream, cursor["size"], first.width)
+    reading.damaged = b"\0" in data
     complete = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
     checksum = crc32(memoryview(data)[:complete], cursor["checksum"])
     text = known[: first.end] + (data if b"\n" in head else data.replace(b"\r", b"\n"))
@@ -311,4 +315,5 @@ def _report_bad_rows(cells: Cells, good: NDArray[np.bool_], header: Header, read
     for count, cause, remedy in problems:
         if count > good.sum() and not reading.appended:
             raise BadInputError(Refusal.DAMAGED, f"{count} rows {cause}; {remedy}")
+        reading.damaged = True
         reading.notes.append(f"skipped {count} rows that {cause}")

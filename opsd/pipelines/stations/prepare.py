@@ -84,7 +84,7 @@ def _ingest(
     blocks = [table_rows(table, origin) for table in reading.tables]
     if not reading.appended and not any(choose_columns(rows.layout, settings) for rows in blocks):
         raise BadInputError(Refusal.FOREIGN, why_nothing_is_used(blocks[0], settings))
-    delivery = Delivery(blocks, reading.appended, cursor.get("order", {}), scenes, settings, now)
+    delivery = Delivery(blocks, reading, cursor.get("order", {}), scenes, settings, now)
     if cursor and reading.cursor and cursor["options"] != reading.cursor["options"]:
         # The settings for reading it have changed, and the operator expects its rows to.
         delivery.take_for_correction()

@@ -11,12 +11,15 @@ import numpy as np
 import xarray as xr
 
 from opsd.formats.tables.header import Layout
+from opsd.formats.tables.reader import Reading
+from opsd.pipelines.stations.ingest.columns import choose_columns
 from opsd.pipelines.stations.ingest.rows import Mark, Rows, by_layout, file_name
 from opsd.pipelines.stations.settings import StationSettings
 from opsd.pipelines.stations.stored.counting import counting, current, is_ahead
 from opsd.pipelines.stations.stored.overlap import (
     Mask,
     between,
+    blanked,
     clashes,
     in_shared_columns,
     same_measurements,
@@ -34,6 +37,8 @@ _NOTES = {
     "file of their own whose name sorts last; if summer time has ended, set timezone",
     Mark.CLOCK_JUMPED: "are set aside, since the clock had jumped or was not set",
     _AHEAD: "are set aside, since they are dated in the future; check the logger's clock, and utc_offset",
+    Mark.REMOVED: "have lost values that the file held before it was rewritten; to have them back, "
+    "restore the file",
     Mark.REPEATED: "are replaced by a later row with the same stamp",
 }
 
@@ -68,12 +73,12 @@ class _Run:
 
 
 class Delivery:
-    """The tables that were read from one file: all of it, or what was `appended` since `order` was taken."""
+    """The tables that were read from one file: all of it, or what was appended since `order` was taken."""
 
     def __init__(
         self,
         tables: Sequence[Rows],
-        appended: bool,
+        reading: Reading,
         order: Mapping[str, Any],
         scenes: Mapping[str, xr.Dataset],
         settings: StationSettings,
@@ -81,8 +86,9 @@ class Delivery:
     ) -> None:
         self._now = int(1000 * now.timestamp())
         self._tables = [rows.read_at(self._now) for rows in tables]
-        self._appended, self._order, self._settings = appended, order, settings
-        if appended and not self._follows_on():
+        self._appended, self._damaged = reading.appended, reading.damaged
+        self._order, self._settings = order, settings
+        if self._appended and not self._follows_on():
             raise NeedsWholeFileError
         self._runs: list[_Run] = []
         self._others: list[Rows] = []
@@ -185,7 +191,11 @@ class Delivery:
         ran_back &= ~is_stored
         self._set_aside[Mark.CLOCK_RAN_BACK].append(rows[ran_back])
         yield rows[ran_back].marked(Mark.CLOCK_RAN_BACK)
-        yield rows[~ran_back & ~is_stored]
+        # An empty row says nothing against a measured one.
+        is_void = np.isnan(rows.values).all(axis=0) & between(rows.stamps, old.stamps[~old_is_ahead], 0)
+        accepted = rows[~ran_back & ~is_stored & ~is_void]
+        self._set_aside[Mark.REMOVED].append(blanked(old, accepted))
+        yield accepted
         self._set_aside[_AHEAD].append(rows[is_ahead(rows, self._settings) | rows.among(old[old_is_ahead])])
         if len(rows) and not self._appended:
             yield from self._removed(run, rows, ran_back, stored)
@@ -256,11 +266,30 @@ class Delivery:
         for block in stored.blocks:
             if run.corrects and block.layout.table == rows.layout.table:
                 old = current(_history(stored, run.rows, block.layout))
-                old = old[between(old.stamps, posts, _SPOKEN_FOR_SECONDS)]
+                old = old[between(old.stamps, posts, 0 if self._damaged else _SPOKEN_FOR_SECONDS)]
                 if block.layout == rows.layout:
                     old = old[~between(old.stamps, rows.stamps, 0)]
                 if len(old):
-                    yield old[~_holds(old, self._tables)].marked(Mark.REMOVED)
+                    yield from self._retire(old[~_holds(old, self._tables)], rows)
+
+    def _retire(self, old: Rows, new: Rows) -> Iterator[Rows]:
+        """Take out rows that the file has dropped, or has again under a new header.
+
+        A variable that the new header lacks stands, in a copy of the old row without its other values.
+        """
+        is_replaced = between(old.stamps, new.stamps, 0)
+        self._set_aside[Mark.REMOVED].append(old[~is_replaced])
+        continued = choose_columns(new.layout, self._settings)
+        chosen = choose_columns(old.layout, self._settings)
+        standing = [choice.index for variable, choice in chosen.items() if variable not in continued]
+        if not standing:
+            yield old.marked(Mark.REMOVED)
+            return
+        yield old[~is_replaced].marked(Mark.REMOVED)
+        values = np.full_like(old.values, np.nan)
+        values[standing] = old.values[standing]
+        rest = replace(old, values=values)[is_replaced]
+        yield rest[~rest.among(old)]
 
     def _add_others(self, rows: Rows, stored: Stored) -> Iterator[Rows]:
         """Rows that the file's own order speaks against."""

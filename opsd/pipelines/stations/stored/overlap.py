@@ -45,6 +45,12 @@ def clashes(old: Rows, new: Rows) -> Mask:
     return clashing
 
 
+def blanked(old: Rows, new: Rows) -> Rows:
+    """The old rows with a value that the new row of their stamp lacks."""
+    _, i, j = np.intersect1d(old.stamps, new.stamps, assume_unique=True, return_indices=True)
+    return old[i[(np.isfinite(old.values[:, i]) & np.isnan(new.values[:, j])).any(axis=0)]]
+
+
 def same_measurements(old: Rows, new: Rows) -> bool:
     """Whether the two agree more than the weather of two different times would."""
     columns = _changing_columns(old)

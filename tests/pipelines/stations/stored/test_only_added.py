@@ -135,7 +135,31 @@ def test_a_corrected_row_may_be_appended(station):
 def test_rows_that_a_correction_dropped_come_back_with_the_file(station):
     holed = ROWS[:240].drop(ROWS.index[50:60])
     assert_published(station.write(holed.to_csv()), holed)
+    assert "10 rows from 2024-01-27T03:00 to 2024-01-27T12:00 have lost values" in station.last.notes[0]
     assert_published(station.write(ROWS[:240].to_csv()), ROWS[:240])
+
+
+@pytest.mark.parametrize(
+    "damage", ["\0" * 900, "g?rbled,1,2,3\n", lines(ROWS[190:226] * np.nan)], ids=range(3)
+)
+def test_a_damaged_part_of_a_rewritten_file_takes_no_row_out(station, damage):
+    station.write(ROWS[:190].to_csv() + damage + lines(ROWS[226:250]))
+    assert_published(read_again(station), ROWS[:250])
+
+
+def test_a_variable_outlives_its_column(station):
+    exported = ROWS[:250].drop(columns="Ta").assign(RH=ROWS.RH - 1)
+    assert_published(read_again(station.write(exported.to_csv())), ROWS[:240])
+    hours = station.hours()
+    np.testing.assert_allclose(hours.RH_observed, exported.RH, atol=1e-4)
+    assert not (hours.RH_flag & Flag.CONFLICT.value).any()
+    assert_published(station.write(ROWS.to_csv()), ROWS)
+
+
+def test_values_that_a_correction_blanks_are_counted(station):
+    station.write(ROWS[:240].assign(Ta=ROWS.Ta[:230]).to_csv())
+    assert_published(station, ROWS[:230])
+    assert "10 rows from 2024-02-03T15:00 to 2024-02-04T00:00 have lost values" in station.last.notes[0]
 
 
 def test_rows_that_were_set_aside_count_from_a_file_of_their_own(station):
