@@ -23,7 +23,7 @@ from opsd.times import hours
 from opsd.training.report import format_cell
 
 BUDGET = {"width": 16, "epochs": 16}
-DEFAULT = BUDGET | {"trial_epochs": 3, "context": "auto", "whitening": "auto"}
+DEFAULT = BUDGET | {"pretrained": False, "trial_epochs": 3, "context": "auto", "whitening": "auto"}
 # A short budget hurts batches of 128 the most. This takes that handicap from the paper's best model.
 CONTROL = BUDGET | {"preset": "paper", "batch_size": 8, "learning_rate": 4e-3, "schedule": "cosine"}
 
