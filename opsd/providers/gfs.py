@@ -21,6 +21,10 @@ _INDEX_NAMES = {
     grib.SPECIFIC_HUMIDITY: [f"SPFH:{level} mb" for level in _LEVELS],
     grib.SURFACE_PRESSURE: ["PRES:surface"],
     grib.PRESSURE_AT_2_PVU: ["PRES:PV=2e-06 (Km^2/kg/s) surface"],
+    grib.SCREEN_TEMPERATURE: ["TMP:2 m above ground"],
+    grib.SCREEN_HUMIDITY: ["RH:2 m above ground"],
+    grib.EASTWARD_WIND: ["UGRD:10 m above ground"],
+    grib.NORTHWARD_WIND: ["VGRD:10 m above ground"],
 }
 
 

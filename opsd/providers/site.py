@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import partial
 
 from opsd.config import Config
+from opsd.formats.grib.fields import AT_POINTS, Field
 from opsd.pipelines import PIPELINES
 from opsd.providers import references
 from opsd.providers.budget import Budget
@@ -12,8 +13,9 @@ from opsd.providers.forecasts import GfsForecasts, OwnForecasts
 from opsd.providers.gk2a import Kma, NoaaGk2a
 from opsd.providers.hourly import Fetcher, HourlyDownloads
 from opsd.series import Series
-from opsd.settings.base import Location, SatelliteSettings
+from opsd.settings.base import HourlySettings, Location, PointSettings, SatelliteSettings
 from opsd.storage.store import open_store
+from opsd.times import HOUR, floor_hour
 
 Now = Callable[[], datetime]
 _IMAGERY: dict[str, type[NoaaGk2a | Kma]] = {"noaa-gk2a": NoaaGk2a, "kma": Kma}
@@ -45,6 +47,8 @@ class Providers:
             for position in range(len(settings.feeds) if only in (None, series) else 0):
                 if fetcher := self._fetcher(series, position):
                     sizes[fetcher.key] = max(sizes.get(fetcher.key, 0), fetcher.hour_bytes)
+        for series in self._config.series() if only is None else ():
+            sizes |= {fetcher.key: fetcher.hour_bytes for fetcher in self._point_fetchers(series)}
         return sum(sizes.values())
 
     def reference_bytes(self, only: Series | None = None) -> float:
@@ -67,6 +71,19 @@ class Providers:
             provider, fields, settings.box, moments, store, prefix, self.budget
         )
 
+    def extend_point_series(self, series: Series) -> None:
+        """Keep a station's forecast up to date for the open hours. Other series have none."""
+        settings = self._config.settings(*series)
+        if isinstance(settings, PointSettings) and settings.forecasts:
+            from opsd.providers.points import extend
+
+            feeds = [
+                HourlyDownloads(one, self._downloads, self.budget) for one in self._point_fetchers(series)
+            ]
+            newest = floor_hour(self.budget.now())
+            hours = [newest - age * HOUR for age in range(self._config.catch_up_hours + 1)]
+            extend(open_store(self._config.store_location), series, settings, feeds, hours)
+
     def stored_references(self, series: Series, provider: Location) -> Location | None:
         """Where in the store a provider's files are, once there are any."""
         store, prefix = self._config.store_location, self._prefix(series, provider)
@@ -84,6 +101,14 @@ class Providers:
         if position < len(settings.sources):
             wanted = partial(pipeline.intake.slot_of, settings=settings)
             return _IMAGERY[location.provider](location, wanted, self.budget) if location.provider else None
+        return self._forecasts(location, pipeline.grib_fields, settings)
+
+    def _point_fetchers(self, series: Series) -> list[Fetcher]:
+        settings = self._config.settings(*series)
+        locations = settings.forecasts if isinstance(settings, PointSettings) else ()
+        return [self._forecasts(location, list(AT_POINTS), HourlySettings()) for location in locations]
+
+    def _forecasts(self, location: Location, fields: Sequence[Field], timing: HourlySettings) -> Fetcher:
         if location.provider:
-            return GfsForecasts(location, pipeline.grib_fields, settings, self.budget)
-        return OwnForecasts(location, pipeline.grib_fields, settings, self._downloads)
+            return GfsForecasts(location, fields, timing, self.budget)
+        return OwnForecasts(location, fields, timing, self._downloads)

@@ -108,6 +108,16 @@ class TableSettings(PipelineSettings):
     silent_hours: float = Field(default=3, gt=0, le=24 * 366)
 
 
+class PointSettings(TableSettings):
+    """Of tables that were measured at one place."""
+
+    PROVIDERS: ClassVar = {"forecasts": ("gfs",)}
+
+    forecasts: tuple[Location, ...] = ()
+    latitude: float = Field(ge=-90, le=90)
+    longitude: float = Field(ge=-180, le=180)
+
+
 class HourlySettings(PipelineSettings):
     deadline_minutes: float = Field(default=30, gt=0)
     months: tuple[Month, ...] = tuple(range(1, 13))

@@ -9,6 +9,7 @@ import numpy as np
 GFS_FILE = "forecast/gfs.t00z.pgrb2.1p00.f024"
 GFS_LEVELS = [*range(100, 901, 50), 925, 950, 975, 1000]
 _NCEP_NAMES = {"t": "TMP", "q": "SPFH", "sp": "PRES", "pres": "PRES"}
+_NCEP_NAMES |= {"2t": "TMP", "2r": "RH", "10u": "UGRD", "10v": "VGRD"}
 
 
 def message(name, level, run, step, values, lat=(40, 30), lon=(120, 130), edition=2, **keys):
@@ -93,6 +94,7 @@ def index_of(messages, run, step):
         where = {
             "isobaricInhPa": f"{level} mb",
             "surface": "surface",
+            "heightAboveGround": f"{level} m above ground",
             "potentialVorticity": f"PV={'' if level == 2000 else '-'}2e-06 (Km^2/kg/s) surface",
         }.get(surface, f"{level} {surface}")
         lead = f"{step} hour fcst" if step else "anl"

@@ -69,6 +69,7 @@ class Learner:
                 for error in troubles:
                     if not isinstance(error, NotReadyError | BudgetSpentError):
                         raise error
+                inventory.providers.extend_point_series(series)
         for series, inventory, samples, attempt in due:
             with self._guard(series):
                 self._train(series, inventory, samples, attempt)

@@ -34,7 +34,19 @@ SURFACE_PRESSURE = Field("sp", "surface", "surface pressure", (0,), 30_000, 115_
 POTENTIAL_VORTICITY = Field("pv", "isobaricInhPa", "potential vorticity", (50, 550), -0.1, 0.1)
 # The level is in 1e-9 K m2 kg-1 s-1.
 PRESSURE_AT_2_PVU = Field("pres", "potentialVorticity", "pressure at 2 PVU", (2000,), 2_000, 110_000)
-FIELDS = (TEMPERATURE, SPECIFIC_HUMIDITY, SURFACE_PRESSURE, POTENTIAL_VORTICITY, PRESSURE_AT_2_PVU)
+SCREEN_TEMPERATURE = Field("2t", "heightAboveGround", "temperature at 2 m", (2,), 150, 350)
+SCREEN_HUMIDITY = Field("2r", "heightAboveGround", "relative humidity at 2 m", (2,), 0, 110)
+EASTWARD_WIND = Field("10u", "heightAboveGround", "eastward wind at 10 m", (10,), -150, 150)
+NORTHWARD_WIND = Field("10v", "heightAboveGround", "northward wind at 10 m", (10,), -150, 150)
+# What a station's series keeps, with its names and units there.
+AT_POINTS = {
+    SCREEN_TEMPERATURE: ("air_temperature", "K"),
+    SCREEN_HUMIDITY: ("relative_humidity", "%"),
+    EASTWARD_WIND: ("eastward_wind", "m s-1"),
+    NORTHWARD_WIND: ("northward_wind", "m s-1"),
+    SURFACE_PRESSURE: ("surface_pressure", "Pa"),
+}
+FIELDS = (TEMPERATURE, SPECIFIC_HUMIDITY, POTENTIAL_VORTICITY, PRESSURE_AT_2_PVU, *AT_POINTS)
 
 
 @dataclass(frozen=True)

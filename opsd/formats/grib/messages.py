@@ -27,19 +27,21 @@ Axis = NDArray[np.float64]
 
 def scan(path: Path) -> list[Message]:
     """The messages of the fields that opsd knows. Of an ensemble, only the control's."""
-    found = []
+    found, means = [], []
     with _decoding(), eccodes.FileReader(path) as reader:
         for grib in reader:
             field = _FIELDS.get((grib["shortName"], grib["typeOfLevel"]))
             if field is None or not field.takes(grib["level"]) or grib.get("perturbationNumber"):
                 continue
             if grib["stepType"] != "instant":
-                cause = f"its {field.meaning} is a mean ({grib['stepType']}); order hourly data"
-                raise BadInputError(Refusal.FOREIGN, cause)
+                means.append(f"its {field.meaning} is a mean ({grib['stepType']}); order hourly data")
+                continue
             _check_grid(grib)
             times = _time(grib, "data"), _time(grib, "validity")
             place = int(grib["offset"]), grib["totalLength"]
             found.append(Message(field, grib["level"], *times, *place, grib.get("expver") == _ERA5T))
+    if means and not found:
+        raise BadInputError(Refusal.FOREIGN, means[0])
     return found
 
 

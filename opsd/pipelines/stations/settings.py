@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from opsd.formats.tables import Options, Stamps
 from opsd.pipelines.stations.units import QUANTITIES, UNITS, conversion
-from opsd.settings.base import Section, TableSettings
+from opsd.settings.base import PointSettings, Section
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: (v,) if isinstance(v, str) else v)]
@@ -94,11 +94,9 @@ class Adjustment(Period):
         return self
 
 
-class StationSettings(TableSettings):
+class StationSettings(PointSettings):
     # Filled in from the table's name. It becomes part of keys and paths.
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
-    latitude: float = Field(ge=-90, le=90)
-    longitude: float = Field(ge=-180, le=180)
     elevation: float = Field(ge=-500, le=9000)
     # The logger's clock is one of these two.
     utc_offset: str | None = Field(default=None, pattern=r"^[+-](0\d|1[0-4]):[0-5]\d$")
