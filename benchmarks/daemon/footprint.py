@@ -19,8 +19,6 @@ from benchmarks.harness import Result, peak_memory_mb
 from benchmarks.steps.full_granules import SLOT, agri_disk
 from benchmarks.steps.profiles_hour import write_hour
 from opsd.config import load_config
-from opsd.daemon.instance import Instance
-from opsd.ledger import facts
 from opsd.ledger.requests import Reprocess
 from opsd.operations import client
 from opsd.times import HOUR
@@ -62,25 +60,23 @@ def _cpu_seconds(daemon):
     return sum(sum(process.cpu_times()[:4]) for process in (daemon, *daemon.children()))
 
 
-def _await_rest(daemon, config, pipeline):
-    """Until the picture is drawn, and only the worker and multiprocessing's tracker are left and asleep."""
+def _await_rest(daemon):
+    """Until only the worker and multiprocessing's tracker are left and asleep."""
     while daemon.poll() is None:
-        with Instance.open(config) as site:
-            drawn = facts.PICTURE.get(site.ledger, pipeline)
         before = [child.cpu_times() for child in daemon.children()]
         time.sleep(1)
-        if drawn and len(before) == 2 and before == [child.cpu_times() for child in daemon.children()]:
+        if len(before) == 2 and before == [child.cpu_times() for child in daemon.children()]:
             return
 
 
 def _measure(daemon, config, pipeline, hour):
     """`hour` gives a warm daemon an hour's work."""
     _await_event(daemon, "product_published")
-    _await_rest(daemon, config, pipeline)
+    _await_rest(daemon)
     before = _cpu_seconds(daemon)
     hour()
     _await_event(daemon, "product_published")
-    _await_rest(daemon, config, pipeline)
+    _await_rest(daemon)
     yield Result(f"{pipeline}: CPU for an hour's input", _cpu_seconds(daemon) - before)
     yield Result(
         f"{pipeline}: peak of the worker", max(peak_memory_mb(c.pid) for c in daemon.children()), "MB"

@@ -52,12 +52,12 @@ def run_once(config: Config, clock: Clock = SYSTEM_CLOCK) -> None:
 
 
 def serve(path: Path, clock: Clock = SYSTEM_CLOCK, when_idle: Callable[[], None] = lambda: None) -> None:
-    with _running(load_config(path), clock, draws=True) as engine:
+    with _running(load_config(path), clock) as engine:
         _Service(engine, path).run(when_idle)
 
 
 @contextmanager
-def _running(config: Config, clock: Clock, draws: bool = False) -> Iterator[Engine]:
+def _running(config: Config, clock: Clock) -> Iterator[Engine]:
     if not config.series():
         raise UsageError(f"no pipeline is configured; add a table for one of {', '.join(PIPELINES)}")
     configure_logging()
@@ -65,7 +65,7 @@ def _running(config: Config, clock: Clock, draws: bool = False) -> Iterator[Engi
         with instance.ledger.transaction():
             _look_for_models(instance)
             facts.RELOAD_ERROR.set(instance.ledger, None)
-        with Engine(instance, draws) as engine:
+        with Engine(instance) as engine:
             yield engine
 
 

@@ -70,13 +70,6 @@ class Control(Section):
     withdrawn: tuple[WithdrawnHours, ...] = ()
 
 
-class Picture(Section):
-    station: str
-    slot: datetime
-    # Of the product that it shows.
-    sha256: str
-
-
 class Level(Section):
     """A number that should keep moving, and when it last did."""
 
@@ -103,7 +96,6 @@ CONTROL = Fact[Control]("control", Control)
 ACTIVE_MODELS = Fact[list[str]]("models", list[str])
 # The station whose product the pipeline's own `latest.json` names.
 LATEST_STATION = Fact[str]("latest", str)
-PICTURE = Fact[Picture]("picture", Picture)
 
 # By the name of a series.
 SETTINGS_DIGEST = Fact[str]("settings", str)

@@ -110,6 +110,15 @@ class Health:
     # Worst first.
     problems: list[Problem]
 
+    @property
+    def summary(self) -> Verdict:
+        """The whole site in one line."""
+        serious = [problem for problem in self.problems if problem.severity is not Severity.INFO]
+        if not serious:
+            return Verdict(Severity.GOOD, "All is well")
+        count = "1 problem needs" if len(serious) == 1 else f"{len(serious)} problems need"
+        return Verdict(serious[0].severity, f"{serious[0].verdict}: {count} attention")
+
     def problems_of(self, pipeline: str | None) -> list[Problem]:
         """None stands for the site as a whole."""
         return [problem for problem in self.problems if problem.labels.get("pipeline") == pipeline]

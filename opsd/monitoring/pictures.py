@@ -1,65 +1,71 @@
-"""The newest picture of each pipeline, for the status page. Drawn only while the workers are idle."""
+"""Pictures for the status page, drawn when asked for by a process that live work never waits for."""
 
-import time
-from pathlib import Path
+import threading
+from concurrent.futures import Future
+from queue import Empty, SimpleQueue
 
 import structlog
 
 from opsd.daemon.instance import Instance
-from opsd.daemon.worker.messages import Job, Outcome, Task
-from opsd.ledger import facts, slots
-from opsd.series import Series, SlotId
-from opsd.storage.atomic import write_atomically
+from opsd.daemon.worker.messages import Job, Task
+from opsd.daemon.worker.pool import Worker
+from opsd.series import SlotId
 
 log = structlog.get_logger()
-# Two hundred stations must not mean two hundred pictures an hour.
-PAUSE_SECONDS = 60
-
-
-def path_of(instance: Instance, pipeline: str) -> Path:
-    return instance.config.state_dir / "pictures" / f"{pipeline}.png"
-
-
-def shown(instance: Instance, pipeline: str) -> SlotId | None:
-    """The slot that the picture is of. None once that product has been withdrawn or replaced."""
-    drawn = facts.PICTURE.get(instance.ledger, pipeline)
-    if not (drawn and path_of(instance, pipeline).exists()):
-        return None
-    slot = slots.get(instance.ledger, SlotId(pipeline, drawn.station, drawn.slot))
-    return slot.id if slot.product and slot.product.sha256 == drawn.sha256 else None
+LOWEST_PRIORITY = 19
+PICTURES_KEPT = 24
+MOST_WAITING = 8
+# The process then gives its memory back.
+IDLE_SECONDS = 120
+DRAW_SECONDS = 300
+Picture = Future[bytes | None]
 
 
 class Pictures:
-    def __init__(self, instance: Instance) -> None:
-        self._instance = instance
-        self._not_before: dict[str, float] = {}
+    def __init__(self) -> None:
+        self._worker = Worker(niceness=LOWEST_PRIORITY)
+        self._orders: SimpleQueue[tuple[Job, Picture] | None] = SimpleQueue()
+        self._lock = threading.Lock()
+        # By the product's SHA-256; the one last asked for comes last.
+        self._kept: dict[str, Picture] = {}
+        threading.Thread(target=self._serve, daemon=True).start()
 
-    def next_job(self) -> Job | None:
-        instance = self._instance
-        for name in (pipeline.name for pipeline in instance.config.pipelines()):
-            series = Series(name, facts.LATEST_STATION.get(instance.ledger, name) or "")
-            if time.monotonic() < self._not_before.get(name, 0) or series not in instance.config.series():
+    def get(self, instance: Instance, slot: SlotId, sha256: str) -> bytes | None:
+        """Waits for the picture. None if it cannot be drawn, or if too many others wait."""
+        with self._lock:
+            picture = self._kept.pop(sha256, None)
+            if picture is None or (picture.done() and picture.result() is None):
+                if self._orders.qsize() >= MOST_WAITING:
+                    return None
+                config = instance.config
+                settings = config.settings(*slot.series)
+                job = Job(Task.PICTURE, slot, settings, config.store_location, instance.clock.now())
+                picture = Picture()
+                self._orders.put((job, picture))
+            self._kept[sha256] = picture
+            if len(self._kept) > PICTURES_KEPT:
+                del self._kept[next(iter(self._kept))]
+        return picture.result()
+
+    def close(self) -> None:
+        self._orders.put(None)
+        self._worker.close()
+
+    def _serve(self) -> None:
+        """One thread for all, since a worker dies with the thread that started it."""
+        while True:
+            try:
+                order = self._orders.get(timeout=IDLE_SECONDS)
+            except Empty:
+                self._worker.close()
                 continue
-            newest = slots.newest_product(instance.ledger, series)
-            if newest and newest.product and newest.id != shown(instance, name):
-                self._not_before[name] = time.monotonic() + PAUSE_SECONDS
-                settings = instance.config.settings(*series)
-                store = instance.config.store_location
-                return Job(
-                    Task.PICTURE,
-                    newest.id,
-                    settings,
-                    store,
-                    instance.clock.now(),
-                    current=newest.product.sha256,
+            if order is None:
+                return
+            job, picture = order
+            outcome = self._worker.run(job, DRAW_SECONDS)
+            if outcome.picture is None:
+                pipeline = job.slot.pipeline
+                log.warning(
+                    "picture_failed", pipeline=pipeline, cause=outcome.note, exception=outcome.traceback
                 )
-        return None
-
-    def keep(self, job: Job, outcome: Outcome) -> None:
-        pipeline, station, slot = job.slot
-        if outcome.picture is None or job.current is None:
-            log.warning("picture_failed", pipeline=pipeline, cause=outcome.note, exception=outcome.traceback)
-            return
-        write_atomically(path_of(self._instance, pipeline), outcome.picture)
-        drawn = facts.Picture(station=station, slot=slot, sha256=job.current)
-        facts.PICTURE.set(self._instance.ledger, drawn, pipeline)
+            picture.set_result(outcome.picture)

@@ -167,6 +167,10 @@ class RequestStatus:
     total: int
     results: dict[str, int]
 
+    @property
+    def falls_short(self) -> bool:
+        return any(self.results.get(result) for result in requests.PROBLEMS)
+
     @classmethod
     def of(cls, request: Request) -> Self:
         known: dict[str, Any] = dict(request.command) | vars(request)
@@ -246,7 +250,7 @@ def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[Learni
         backlog_since=progress.backlog_since(instance, name, backlog) if backlog else None,
         failed_runs=history.failed_runs(ledger, name, now - HOUR, now),
         needs_model=pipeline.needs_model,
-        models=[_model(instance, bundle) for bundle in instance.registry.active(name)],
+        models=[read_model(instance, bundle) for bundle in instance.registry.active(name)],
         unserved_month=_unserved_month(instance, Series(name)) if schedule and pipeline.needs_model else None,
         sources=[source for series in products for source in _sources(instance, series)],
         stations={
@@ -304,7 +308,7 @@ def _sources(instance: Instance, series: Series) -> list[SourceStatus]:
     ]
 
 
-def _model(instance: Instance, bundle: Bundle) -> ModelStatus:
+def read_model(instance: Instance, bundle: Bundle) -> ModelStatus:
     manifest = bundle.manifest
     scored = [one for one in manifest.scores.values() if one.get("rmse") and one.get("baseline_rmse")]
     ratios = [one["rmse"] / one["baseline_rmse"] for one in scored]

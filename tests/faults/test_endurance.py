@@ -22,9 +22,7 @@ def holdings(rig, daemon):
     # The learner's pass ends by itself, and leaves the one worker.
     (worker,) = wait_until(lambda: len(found := workers_of(daemon)) == 1 and found)
     parent = psutil.Process(daemon.pid)
-    scratch = [
-        path for name in ("blobs", "scratch", "pictures") for path in rig.folder.glob(f"state/{name}/*")
-    ]
+    scratch = [path for name in ("blobs", "scratch") for path in rig.folder.glob(f"state/{name}/*")]
     return {
         "parent_mb": own_memory_mb(parent),
         "worker_mb": own_memory_mb(worker),

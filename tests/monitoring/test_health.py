@@ -406,7 +406,7 @@ def station_told(rig):
 
 def strip(rig):
     with Instance.open(load_config(rig.path)) as site:
-        return re.findall(r'class="cell (\w+)" role', page.render(site))
+        return re.findall(r'class="cell (\w+)" href', page.render(site))
 
 
 def hours_old(rig, metric):

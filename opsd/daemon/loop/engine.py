@@ -19,11 +19,10 @@ from opsd.daemon.loop.polling import Poller
 from opsd.daemon.publish.uploads import StoreSender
 from opsd.daemon.publish.webhook import WebhookSender
 from opsd.daemon.worker.cluster import Clusters
-from opsd.daemon.worker.messages import Job, Outcome, Result, Task
+from opsd.daemon.worker.messages import Job, Outcome, Result
 from opsd.daemon.worker.pool import Pool, Worker
 from opsd.ledger import facts, requests
 from opsd.ledger.requests import Request
-from opsd.monitoring.pictures import Pictures
 from opsd.monitoring.progress import note_progress
 from opsd.operations import spool
 from opsd.operations.requests import Expander
@@ -40,7 +39,7 @@ RUNS_PER_SWEEP = 200
 class Engine:
     """Without `poll` it does no live work, only that of requests."""
 
-    def __init__(self, instance: Instance, draws: bool = False) -> None:
+    def __init__(self, instance: Instance) -> None:
         self.instance = instance
         self.draining = False
         # Set to leave all other requests for the daemon.
@@ -59,7 +58,6 @@ class Engine:
         self._poller: Poller | None = None
         self._dispatcher = Dispatcher(instance, self._known_until)
         self._expander = Expander(instance, self.inbox)
-        self._pictures = Pictures(instance) if draws else None
         self._pool = Pool([Worker() for _ in range(instance.config.workers)], self.inbox, self._finished)
         self._clusters = Clusters(self.inbox, self._finished, self._expander.fail)
         self._started: dict[SlotId, float] = {}
@@ -162,14 +160,11 @@ class Engine:
         if self.draining:
             return
         asked = self._requests()
-        while self._pool.has_room and (job := self._dispatcher.next_job(asked) or self._picture()):
+        while self._pool.has_room and (job := self._dispatcher.next_job(asked)):
             self._submit(self._pool, job)
         for request, pool in self._clusters.pools(asked) if self.store.has_sent_models else ():
             while pool.has_room and (job := self._dispatcher.next_for_cluster(request)):
                 self._submit(pool, job)
-
-    def _picture(self) -> Job | None:
-        return self._pictures.next_job() if self._pictures and not self._dispatcher.running else None
 
     def _submit(self, pool: Pool, job: Job) -> None:
         self._dispatcher.running[job.slot] = job
@@ -191,16 +186,13 @@ class Engine:
         self._outcomes = []
         for job, _, _ in finished:
             del self._dispatcher.running[job.slot]
-        runs = [run for run in finished if run.job.task is not Task.PICTURE]
-        for job, outcome, _ in runs:
+        for job, outcome, _ in finished:
             self.postponed = outcome.note if outcome.result is Result.POSTPONED else None
             if job.request and self.postponed:
                 pause = min(RETRY.total_seconds(), self.instance.config.poll_seconds)
                 self._dispatcher.postpone(job.request, pause)
-        self.failed_runs += record(self.instance, runs).count(Result.FAILED)
-        for job, outcome, _ in finished:
-            if job.task is Task.PICTURE and self._pictures:
-                self._pictures.keep(job, outcome)
+        self.failed_runs += record(self.instance, finished).count(Result.FAILED)
+        for _ in finished:
             self.runs += 1
             # A long request would otherwise fill the disk between two sweeps.
             if self.runs % RUNS_PER_SWEEP == 0:

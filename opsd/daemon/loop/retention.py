@@ -65,7 +65,6 @@ def _sweep_leftovers(instance: Instance) -> None:
     """What killed processes left behind."""
     config = instance.config
     remove_abandoned(config.state_dir / "spool")
-    remove_abandoned(config.state_dir / "pictures")
     remove_abandoned(Path(config.store_location.url, ".opsd", "staging"))
     oldest = time.time() - max(3600, 2 * config.run_timeout_seconds)
     for leftover in config.state_dir.glob("scratch/*"):

@@ -63,7 +63,8 @@ class Pool:
 class Worker:
     """A process that is started when first needed, and again after it is lost."""
 
-    def __init__(self) -> None:
+    def __init__(self, niceness: int = 0) -> None:
+        self._niceness = niceness
         self._process: Any = None
         self._pipe: Any = None
 
@@ -95,7 +96,9 @@ class Worker:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         with theirs:
-            process = context.Process(target=_work, args=(theirs,), name="opsd-worker", daemon=True)
+            process = context.Process(
+                target=_work, args=(theirs, self._niceness), name="opsd-worker", daemon=True
+            )
             process.start()
         self._process = process
         if not self._pipe.poll(START_SECONDS):
@@ -112,8 +115,10 @@ def die_with_parent() -> None:
         sys.exit()
 
 
-def _work(pipe: Connection) -> None:
+def _work(pipe: Connection, niceness: int) -> None:
     die_with_parent()
+    if niceness:
+        os.nice(niceness)
     # A terminal signals the whole group, but it is the parent that decides when workers end.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
