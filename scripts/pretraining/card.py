@@ -67,7 +67,7 @@ By run, on the wide boxes, as a mean over the imagers:
 
 They have no labels, and were not trained on. The channels are whitened, and a cell is inside the training
 data if its nearest training point is no farther than that of 99 % of a held-out run's points, all without
-noise.
+noise. An error in the carbon dioxide or the ozone channel looks much like other weather, and often passes.
 
 | Measurements | Inside, by held-out run | With each channel 10 K up | Flagged as drift | With each 10 K up |
 |---|---|---|--:|---|
@@ -82,7 +82,7 @@ micromamba create -p libradtran -c conda-forge --no-deps rubin-libradtran
 python -m scripts.build_tropopause_model --data DATA --tables libradtran/share/libRadtran/data
 ```
 
-`DATA` holds the files that [the credits](../../docs/credits.md) list.
+`DATA` holds the files that [the credits](../../docs/credits.md) list. It takes about half a CPU-hour.
 
 ## Credits
 
