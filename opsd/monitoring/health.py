@@ -296,7 +296,7 @@ def _learning(row: LearningStatus, now: datetime) -> Iterator[Problem]:
     if row.candidate:
         yield Rule.CANDIDATE_WAITING.found(f"{whose}{row.summary}", station=row.station)
     for variable, skill in row.skill.items():
-        if skill.published and row.skill_samples >= LEAST_SKILL_SAMPLES and skill.ratio and skill.ratio > 1:
+        if row.skill_samples >= LEAST_SKILL_SAMPLES and skill.ratio and skill.ratio > 1:
             message = f"{whose}the RMSE of {variable} is {skill.ratio:.2f} of the baseline's"
             yield Rule.SKILL_LOST.found(message, station=row.station, variable=variable)
     if row.awaits_reference and _is_older(row.awaits_reference, _reference_patience(row), now):

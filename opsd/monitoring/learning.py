@@ -19,7 +19,6 @@ class SkillStatus:
     bias: float
     baseline_rmse: float
     count: int
-    published: bool
     ratio: float | None
 
 

@@ -22,8 +22,6 @@ class Skill(Section):
     bias: float
     baseline_rmse: float
     count: int
-    # False for an estimate that is scored only to see whether it should be.
-    published: bool = True
 
 
 class Attempt(Section):

@@ -35,11 +35,7 @@ class Window(Record):
 
     def skill(self) -> dict[str, Skill]:
         tallies = ({name: np.array([sums]) for name, sums in one.sums.items()} for one in self.slots.values())
-        estimates = {name for one in self.slots.values() for name in one.estimates}
-        return {
-            name: Skill.model_validate({**scores, "published": name not in estimates})
-            for name, scores in pooled(tallies).items()
-        }
+        return {name: Skill.model_validate(scores) for name, scores in pooled(tallies).items()}
 
 
 def verify(

@@ -299,12 +299,6 @@ def the_baseline_does_better(rig, monkeypatch):
     learnt(rig, skill=skill, skill_samples=24)
 
 
-@failure("On time")
-def only_an_estimate_that_is_not_published_does_worse(rig, monkeypatch):
-    skill = Skill(rmse=30, mae=20, bias=0, baseline_rmse=25, count=9000, published=False)
-    learnt(rig, skill={"imager": skill}, skill_samples=24)
-
-
 @failure("Training trouble", "TrainingTrouble")
 def training_fails(rig, monkeypatch):
     learnt(rig, state="failed", summary="training failed")

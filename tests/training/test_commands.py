@@ -85,7 +85,7 @@ def test_shuffled_labels_are_refused_and_a_rollback_undoes_an_override_exactly(t
     result = trained.json("train", "tropopause", *RANGE, "--activate", status=1)
     model = result["model"]
     assert [objection.partition(":")[0] for objection in result["gate"]["objections"]] == [
-        "it does not beat the baseline (climatology)",
+        "it does not beat the baseline (the forecast, or else climatology)",
         f"it does not beat {trained.model}",
     ]
     assert "--override" in trained.opsd("models", "activate", model, status=1).err
@@ -150,7 +150,10 @@ def test_a_model_from_elsewhere_is_judged_before_it_serves(trained):
     shutil.rmtree(trained.folder / "state/models")
     trained.opsd("models", "import", exported)
     assert states(trained) == {trained.model: ("inactive", None)}
-    assert "the baseline (climatology)" in trained.opsd("models", "activate", trained.model).out
+    assert (
+        "the baseline (the forecast, or else climatology)"
+        in trained.opsd("models", "activate", trained.model).out
+    )
     assert states(trained) == {trained.model: ("active", "passed")}
 
 

@@ -100,7 +100,3 @@ def test_a_site_earns_its_model(tmp_path):
             held_out["overall"]["estimate"]
         )
         assert metric("opsd_model_skill_ratio", variable="tropopause_pressure") < 1
-        (learning,) = site.json("status")["pipelines"]["tropopause"]["learning"]
-        assert [name for name, skill in learning["skill"].items() if skill["published"]] == [
-            "tropopause_pressure"
-        ]

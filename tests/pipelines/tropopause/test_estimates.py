@@ -8,9 +8,11 @@ import pytest
 
 from opsd.contract.scenes import SUSPECT
 from opsd.contract.training import Comparison
+from opsd.pipelines.tropopause.evaluation.evaluate import compare
 from opsd.pipelines.tropopause.infer import Flag, has, infer, validate
 from opsd.pipelines.tropopause.settings import CLIMATOLOGY, FORECAST, IMAGER, TROPPV
 from opsd.registry.site_scores import ImagerScores, SiteScores
+from opsd.training.error_sums import pooled, tally
 from opsd.training.standing import outcomes, updated
 from tests.pipelines.tropopause.archives import GRID, SETTINGS, START
 
@@ -78,6 +80,18 @@ def test_a_model_that_loses_to_climatology_stops_being_the_main_variable(scene, 
     assert product.attrs["estimate"] == "climatology"
     flags = product["quality_flag"].values
     assert has(flags, Flag.CLIMATOLOGY).all() and has(flags, Flag.UNVERIFIED).all()
+
+
+def test_a_model_that_has_given_way_is_still_scored_against_its_baseline(archive, model):
+    scene = archive[0].scene()
+    product = served(scene, model, scored(14, {IMAGER: 50, CLIMATOLOGY: 40}))
+    truth = (
+        archive[0].reference().copy(data={"tropopause_pressure": product["tropopause_pressure"].values + 1})
+    )
+    sample = replace(archive[0], reference=lambda: truth)
+    skill = pooled([tally(compare(sample, model, SETTINGS, product))])
+    assert skill["tropopause_pressure"]["rmse"] == pytest.approx(1, abs=0.01)
+    assert skill[IMAGER]["rmse"] > skill[IMAGER]["baseline_rmse"] == pytest.approx(1, abs=0.02)
 
 
 @pytest.mark.parametrize(
