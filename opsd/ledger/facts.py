@@ -58,6 +58,8 @@ class WithdrawnHours(Section):
     station: str
     start: datetime
     end: datetime
+    # The end as it was given, which may have lain in the future.
+    asked_end: datetime | None = None
     by: str
     reason: str
 
@@ -80,6 +82,8 @@ class Level(Section):
 ID = Fact[str]("id", str)
 # The number of the last round of writes to the store; None before the first.
 SEQUENCE = Fact[int]("sequence", int)
+# The last of those numbers that the store is known to have got.
+CONFIRMED_SEQUENCE = Fact[int]("confirmed_sequence", int)
 POLLED = Fact[datetime]("polled", _Seconds)
 # When the state folder last became writable again.
 RECOVERED = Fact[datetime]("recovered", _Seconds)

@@ -91,9 +91,11 @@ def check_deeply(instance: Instance, progress: Progress) -> Iterator[Finding]:
 
 def _remedy(damage: Damage) -> str:
     slot = damage.expected.slot
+    if damage.expected.kind is Kind.CONTROL:
+        return f"any `opsd reprocess {slot.pipeline} --only missing` writes it again"
     end = PIPELINES[slot.pipeline].calendar.following(slot.slot)
     span = f"--from {format_time(slot.slot)} --to {format_time(end)}"
-    option = " --from-raw" if damage.expected.kind is Kind.SCENE else ""
+    option = " --only missing --from-raw" if damage.expected.kind is Kind.SCENE else " --only missing"
     return f"`opsd reprocess {slot.series.name.replace('/', ' --station ')} {span}{option}` mends it"
 
 

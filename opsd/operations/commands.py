@@ -116,7 +116,9 @@ def apply(instance: Instance, command: Command, who: str) -> str:
                 entry,
                 instance.clock.now(),
             )
-            return f"the rows of {command.file} {'count again' if command.undo else 'are forgotten'}"
+            reply = f"the rows of {command.file} {'count again' if command.undo else 'are forgotten'}"
+            waits = "; the products stay as they are until `opsd resume`, unless you withdraw them"
+            return reply + waits if instance.is_paused(command.pipeline) else reply
         case Resend():
             return f"{outbox.send_again(ledger)} notices are sent again"
         case Activate():

@@ -14,9 +14,11 @@ from opsd.daemon.loop.transitions import Change, Event
 from opsd.daemon.publish.contents import Progress, in_parallel
 from opsd.daemon.publish.objects import metadata_of
 from opsd.daemon.publish.owner import read_owner
-from opsd.daemon.publish.receipts import point_latest, take_back
+from opsd.daemon.publish.receipts import point_latest, set_control, take_back
+from opsd.digests import fingerprint
 from opsd.errors import StoreError
-from opsd.ledger import inputs, outbox, scenes, slots
+from opsd.ledger import facts, inputs, outbox, scenes, slots
+from opsd.ledger.facts import Control
 from opsd.ledger.outbox import Kind, OutboxEntry
 from opsd.ledger.scenes import SceneRecord
 from opsd.pipelines import PIPELINES
@@ -33,7 +35,7 @@ class Expected:
     kind: Kind
     slot: SlotId
     key: str
-    # For `latest.json`, that of the product that it names.
+    # For `latest.json`, that of the product that it names; for a pipeline's orders, their fingerprint.
     sha256: str
 
 
@@ -63,6 +65,10 @@ def expected_objects(
     newest = slots.newest_product(ledger, series)
     if newest and newest.product and start <= newest.id.slot < end:
         found.append(Expected(Kind.LATEST, newest.id, keys.latest_key(series), newest.product.sha256))
+    if control := facts.CONTROL.get(ledger, series.pipeline):
+        digest = fingerprint(control.model_dump())
+        key = keys.control_key(series.pipeline)
+        found.append(Expected(Kind.CONTROL, series.at(UNDATED), key, digest))
     return (one for one in found if not outbox.for_key(ledger, one.key))
 
 
@@ -89,6 +95,10 @@ def _damage_of(store: Store, expected: Expected) -> Damage | None:
             is_right = False
         return None if is_right else Damage(expected, "does not name the newest product")
     sha256 = hashlib.sha256(data).hexdigest()
+    if expected.kind is Kind.CONTROL:
+        return (
+            None if _control_digest(data) == expected.sha256 else Damage(expected, "is not what was ordered")
+        )
     metadata = metadata_of(store, expected.key) or {}
     if "sha256" not in metadata:
         return Damage(expected, "has lost its metadata", {"sha256": sha256, "recipe": "", "digest": ""})
@@ -97,6 +107,13 @@ def _damage_of(store: Store, expected: Expected) -> Damage | None:
     return (
         None if sha256 == expected.sha256 else Damage(expected, "is not the version that was sent", metadata)
     )
+
+
+def _control_digest(data: bytes) -> str | None:
+    try:
+        return fingerprint(Control.model_validate_json(data).model_dump())
+    except ValueError:
+        return None
 
 
 def still_holds(instance: Instance, damage: Damage) -> bool:
@@ -111,6 +128,9 @@ def mend(instance: Instance, damage: Damage, from_raw: bool) -> None:
     """Tell the ledger what the store has, so that a request makes what is lacking."""
     log.error("object_damaged", key=damage.expected.key, cause=damage.words)
     slot = damage.expected.slot
+    if damage.expected.kind is Kind.CONTROL:
+        set_control(instance, slot.pipeline, instance.control(slot.pipeline))
+        return
     if damage.expected.kind is Kind.SCENE:
         _mend_scene(instance, damage, from_raw)
         return

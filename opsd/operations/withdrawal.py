@@ -38,7 +38,8 @@ def withdraw(
         stations = dict.fromkeys(slot.id.station for slot in partly)
         last = min(end, instance.clock.now())
         hours = [
-            WithdrawnHours(station=one, start=start, end=last, by=who, reason=reason) for one in stations
+            WithdrawnHours(station=one, start=start, end=last, asked_end=end, by=who, reason=reason)
+            for one in stations
         ]
         control = instance.control(pipeline)
         set_control(
@@ -50,11 +51,13 @@ def withdraw(
         for slot in partly:
             _make_again(instance, slot)
 
+    is_paused = instance.is_paused(all_series[0].pipeline)
+    remade = "out of the store until `opsd resume`, and then made again" if is_paused else "made again"
     published = sum(slot.product is not None for slot in whole)
     replies = {
         f"{published} products are withdrawn to revisions/": published,
         f"{len(whole) - published} slots that had no product are withdrawn": len(whole) - published,
-        f"{len(partly)} products are made again without those hours": len(partly),
+        f"{len(partly)} products are {remade} without those hours": len(partly),
     }
     return "; ".join(
         [*(reply for reply, count in replies.items() if count), "they stay so until reprocessed"]
@@ -62,14 +65,16 @@ def withdraw(
 
 
 def restore_hours(instance: Instance, command: Reprocess) -> None:
-    """A request that takes in withdrawn slots also brings back the withdrawn hours within its range."""
+    """Withdrawn hours come back only for a request that means them: by their range, or with `from_scene`."""
     if command.scenes_only or command.only not in (None, "all"):
         return
     control = instance.control(command.pipeline)
     kept = []
     for hours in control.withdrawn:
         series = Series(command.pipeline, hours.station)
-        if command.covers(series) and command.start <= hours.start and hours.end <= command.end:
+        spans_them = command.start <= hours.start and hours.end <= command.end
+        names_them = command.start == hours.start and command.end <= (hours.asked_end or hours.end)
+        if command.covers(series) and spans_them and (names_them or command.from_scene):
             for time in PIPELINES[command.pipeline].calendar.overlapping(hours.start, hours.end):
                 _make_again(instance, slots.get(instance.ledger, series.at(time)))
         else:

@@ -11,6 +11,7 @@ import pickle
 import random
 import shutil
 from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 
 import numpy as np
 import pytest
@@ -120,7 +121,11 @@ class Story:
         self.machine.settle()
 
     def wait(self):
-        self.machine.wait(timedelta(minutes=self.chance.choice([1, 1, 20, 70])))
+        minutes = self.chance.choice([1, 1, 20, 70])
+        # No job outlasts its timeout.
+        while minutes > 1 and self.machine.tasks:
+            self.machine.run_task()
+        self.machine.wait(timedelta(minutes=minutes))
         self.machine.engine.poll()
         if self.chance.random() < 0.2:
             self.machine.engine.sweep()
@@ -152,8 +157,10 @@ class Story:
         return None
 
     def correct(self):
-        if len(self.in_file) > 2:
-            hour = self.chance.choice([hour for hour in self.in_file if hour in self.air])
+        """Rows after a wrong stamp are left alone: a change there is reported as a clock that ran back."""
+        sound = list(takewhile(self.air.__contains__, self.in_file))
+        if len(sound) > 2:
+            hour = self.chance.choice(sound)
             self.air[hour] = round(self.air[hour] + 0.3, 2)
             self.write_log()
 
@@ -379,6 +386,7 @@ class Story:
                     pipeline=series.pipeline,
                     start=MONTHLY.floor(START) if series == STATION else START - 6 * HOUR,
                     end=START + 999 * HOUR,
+                    from_scene=series == STATION,
                 )
             )
         self.calm_down()

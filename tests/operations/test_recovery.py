@@ -129,6 +129,54 @@ def test_an_empty_mount_point_is_never_taken_for_the_store(rig):
     assert rig.revisions() == {"20250115T1100Z": 1, "20250115T1200Z": 1}
 
 
+def test_a_store_that_is_restored_from_a_backup_is_brought_forward(rig):
+    rig.now = NOON + HOUR / 2
+    write(rig.configure(TROPOPAUSE + table()), "2025-01-05 01:00", 100)
+    rig.deliver()
+    rig.run()
+    shutil.copytree(rig.folder / "store", rig.folder / "earlier")
+    write(rig, "2025-01-09 05:00", 20)
+    rig.opsd("withdraw", "tropopause", *RANGE, "--reason", "striping")
+    rig.run()
+    shutil.rmtree(rig.folder / "store")
+    (rig.folder / "earlier").rename(rig.folder / "store")
+    assert rig.run().events("store_went_back")
+    assert (rig.revisions(), observed(rig, NOON), errors(rig, 0)) == ({}, 120, [])
+
+
+def test_lost_orders_are_found_and_written_again(rig):
+    rig.opsd("pause", "tropopause")
+    rig.store.delete("control/tropopause.json")
+    assert errors(rig, 1)[0].startswith("control/tropopause.json is missing")
+    rig.reprocess("--only", "missing", "--wait", start=NOON - HOUR)
+    assert errors(rig, 0) == []
+
+
+def test_a_ledger_that_the_first_release_rebuilt_takes_up_the_stores_pause(rig):
+    rig.deliver(NOON - HOUR)
+    rig.run()
+    back_up(rig)
+    rig.opsd("pause", "tropopause")
+    restore(rig)
+    rig.store.put(
+        "owner.json", json.dumps({"ledger": json.loads(rig.store.get("owner.json"))["owner"]}).encode()
+    )
+    rig.deliver()
+    rig.run()
+    assert rig.explain()["state"] == "held"
+
+
+def test_a_month_that_loses_measured_hours_is_kept_in_revisions(rig):
+    write(rig.configure(table()), "2024-03-05 01:00", 70)
+    rig.run()
+    only_copy = rig.store.get(MARCH_SCENE.removeprefix("scenes/"))
+    rig.store.delete(MARCH_SCENE)
+    rebuild(rig)
+    write(rig, "2024-03-15 01:00", 99)
+    assert rig.run().events("measured_hours_lost")
+    assert rig.store.get("revisions/stations/A/2024/A_202403_r1.nc") == only_copy
+
+
 def test_the_first_release_does_not_take_the_store_for_its_own(rig):
     rig.run()
     assert "ledger" not in json.loads(rig.store.get("owner.json"))
@@ -156,8 +204,8 @@ def test_a_deep_check_names_a_lost_object_and_a_plain_request_mends_it(rig, key,
     harm(rig.folder / "store" / key)
     (error,) = errors(rig, 1)
     assert error.startswith(key)
-    assert "`opsd reprocess tropopause --from 2025-01-15T12:00:00Z" in error
-    rig.opsd("reprocess", "tropopause", *RANGE, "--wait")
+    remedy = error.split("`")[1].split()[1:] if key != KEY else ("reprocess", "tropopause", *RANGE)
+    rig.opsd(*remedy, "--wait")
     assert errors(rig, 0) == []
     assert rig.product().revision == rig.latest()["revision"] == (2 if key == KEY else 1)
     assert rig.store.get(f"revisions/{KEY[:-3]}_r1.nc") is None

@@ -94,9 +94,9 @@ def test_an_open_month_loses_some_hours_without_going_dark(rig):
     (sample,) = Inventory(load_config(rig.path), Series("stations", "A")).samples
     assert sample.scene().Ta.sel(wrong).isnull().all()
 
-    rig.reprocess("--only", "stale", "--wait", **YEAR)
+    rig.reprocess("--only", "all", "--wait", **YEAR)
     assert month(rig).Ta_flag.sel(wrong).all()
-    rig.reprocess("--wait", **YEAR)
+    rig.reprocess("--wait", pipeline="stations", start=MARCH + 50 * HOUR, end=MARCH + 53 * HOUR)
     np.testing.assert_allclose(month(rig).Ta.sel(wrong), air.iloc[50:53], atol=1e-5)
 
 

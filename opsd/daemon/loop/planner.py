@@ -179,7 +179,8 @@ def _selected(command: Reprocess, slot: Slot, stale: str | None) -> str | None:
         condition = "stale" if stale else None
     if command.only == "all" or (command.only is None and command.from_raw):
         return condition or "asked for"
-    if command.only == "stale" and stale:
+    # A slot is due for a rerun when the store has lost its scene.
+    if stale and (command.only == "stale" or (command.only == "missing" and slot.rerun)):
         return f"stale: {stale}"
     if condition and command.only in (None, condition):
         return f"stale: {stale}" if condition == "stale" else str(condition)

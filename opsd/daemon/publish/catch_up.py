@@ -18,6 +18,7 @@ from opsd.ledger import facts, inputs, outbox, requests, scenes, slots
 from opsd.ledger.facts import Control
 from opsd.ledger.inputs import Action
 from opsd.ledger.outbox import Kind, Lane
+from opsd.ledger.requests import Reprocess
 from opsd.ledger.scenes import SceneRecord
 from opsd.ledger.slots import ProductRecord, Slot, State
 from opsd.pipelines import PIPELINES
@@ -35,6 +36,7 @@ _UNDESCRIBED = SceneRecord(sha256="", recipe="", digest="")
 def catch_up(instance: Instance, contents: Contents) -> None:
     """Call it inside a transaction."""
     facts.SEQUENCE.set(instance.ledger, contents.sequence)
+    facts.CONFIRMED_SEQUENCE.set(instance.ledger, contents.sequence)
     instance.registry.reload()
     if instance.config.bundled_models:
         instance.registry.adopt_bundled()
@@ -55,6 +57,26 @@ def catch_up(instance: Instance, contents: Contents) -> None:
     for series in {slot.series for slot in stored}:
         receipts.point_latest(instance, series)
     log.warning("ledger_caught_up", scenes=len(changed), products=len(contents.products))
+
+
+def bring_forward(instance: Instance) -> None:
+    """The reverse, for a store that was restored from a backup: owe it again what it may have lost."""
+    log.error("store_went_back", remedy="`opsd check --deep` finds what it lacks of hours that have closed")
+    ledger = instance.ledger
+    now = instance.clock.now()
+    for pipeline in instance.config.pipelines():
+        receipts.set_control(instance, pipeline.name, instance.control(pipeline.name))
+        for slot in slots.newest_in(ledger, pipeline.name, State.WITHDRAWN, count=-1):
+            receipts.take_back(instance, [slot], slot.reason, "opsd", lasting=True)
+        all_series = instance.config.series_of(pipeline.name)
+        firsts = [time for series in all_series for time in slots.between(ledger, series, count=1)]
+        start = min(firsts, default=now) if pipeline.intake.grows else instance.open_since()
+        command = Reprocess(
+            pipeline=pipeline.name, start=start, end=now, only="missing", reason="the store went back"
+        )
+        requests.add(
+            ledger, command, "opsd", now, len(all_series) * len(list(pipeline.calendar.slots(start, now)))
+        )
 
 
 def _take_control(instance: Instance, pipeline: str, stored: Control) -> None:
@@ -144,15 +166,18 @@ def _take_scene(instance: Instance, slot: SlotId, stored: SceneRecord | None) ->
 
 def _wake_for(instance: Instance, scene: SlotId) -> None:
     """Have those products made that the scene may not have reached."""
+    is_of_rows = PIPELINES[scene.pipeline].intake.grows
     configured = instance.config.series()
-    if PIPELINES[scene.pipeline].intake.grows:
-        for slot in (slots.get(instance.ledger, one) for one in (scene, *readers_of(scene, configured))):
-            # A stale product waits for a request, as it always does.
-            is_current = slot.id.series in configured and not staleness(
-                configured[slot.id.series], slot, None, instance.models(slot.id.series)
-            )
-            if is_current and slot.id.slot <= instance.clock.now():
-                instance.advance(slot.id, Change(Event.WOKEN, rerun=True))
+    for one in [
+        *readers_of(scene, configured),
+        *([scene] if is_of_rows and scene.series in configured else []),
+    ]:
+        reader = slots.get(instance.ledger, one)
+        may_lack_it = is_of_rows or (reader.product and one.slot >= instance.open_since())
+        # A stale product waits for a request, as it always does.
+        if may_lack_it and one.slot <= instance.clock.now() and not _is_stale(instance, reader):
+            instance.advance(one, Change(Event.WOKEN, rerun=True))
+    if is_of_rows:
         return
     slot = slots.get(instance.ledger, scene)
     record = scenes.get(instance.ledger, scene)
@@ -170,6 +195,11 @@ def _wake_for(instance: Instance, scene: SlotId) -> None:
     else:
         instance.advance(scene, Change(Event.NO_MODEL, "the store has its scene only"))
     instance.advance(scene, Change(Event.WOKEN, rerun=True))
+
+
+def _is_stale(instance: Instance, slot: Slot) -> bool:
+    series = slot.id.series
+    return staleness(instance.config.settings(*series), slot, None, instance.models(series)) is not None
 
 
 def _is_older(instance: Instance, slot: SlotId, days: float) -> bool:

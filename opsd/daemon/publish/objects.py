@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
+
+import structlog
 
 from opsd.errors import DamagedMetadataError, OpsdError
 from opsd.ledger.outbox import Kind, OutboxEntry
@@ -10,6 +13,8 @@ from opsd.pipelines import PIPELINES
 from opsd.processing import keys
 from opsd.processing.archive import read_blob
 from opsd.storage.store import Store
+
+log = structlog.get_logger()
 
 
 class LostBlobError(OpsdError):
@@ -50,7 +55,15 @@ def _publish(store: Store, blobs: Path, entry: OutboxEntry) -> None:
     data = _staged(blobs, entry)
     if stored is not None and PIPELINES[entry.slot.pipeline].keeps_revisions:
         _keep(store, entry.key, stored)
+    elif stored is not None and (lost := _measured(stored) & ~_measured(entry.payload)):
+        # If its scene has been lost, this product is the last copy of those hours.
+        _keep(store, entry.key, stored)
+        log.warning("measured_hours_lost", key=entry.key, hours=lost.bit_count(), kept_in=keys.REVISIONS)
     store.put(entry.key, data, entry.payload)
+
+
+def _measured(metadata: Mapping[str, str]) -> int:
+    return int(metadata.get("measured") or "0", 16)
 
 
 def _withdraw(store: Store, entry: OutboxEntry) -> None:

@@ -11,7 +11,7 @@ from opsd.daemon.instance import Instance
 from opsd.daemon.loop.inbox import Inbox
 from opsd.daemon.loop.transitions import Change, Event
 from opsd.daemon.publish import objects, receipts
-from opsd.daemon.publish.catch_up import catch_up
+from opsd.daemon.publish.catch_up import bring_forward, catch_up
 from opsd.daemon.publish.contents import Contents, read_contents
 from opsd.daemon.publish.deadlines import StoreWithDeadlines
 from opsd.daemon.publish.objects import LostBlobError
@@ -35,6 +35,8 @@ FIRST_ANSWER_SECONDS = 5
 class _Sent:
     results: list[tuple[OutboxEntry, Exception | None]] = field(default_factory=list)
     models_error: str | None = None
+    # The number that the store has now; None if it had gone back, so that nothing was sent.
+    sequence: int | None = None
 
 
 class StoreSender(Sender):
@@ -90,13 +92,18 @@ class StoreSender(Sender):
             is_news = with_models or any(entry.kind is not Kind.LATEST for entry in batch)
             owner = Owner(self._ledger_id, (sequence or 0) + is_news)
             facts.SEQUENCE.set(ledger, owner.sequence)
+            confirmed = facts.CONFIRMED_SEQUENCE.get(ledger) or 0
             self.busy = True
-            self._inbox.in_background(partial(self._send, owner, batch, with_models), self._returned)
+            self._inbox.in_background(
+                partial(self._send, owner, confirmed, batch, with_models), self._returned
+            )
 
     def _compare(self, sequence: int | None) -> Contents | None:
         """In a thread: what the store holds, if the ledger may not know all of it."""
         owner = check_owner(self._store, self._ledger_id, has_written=sequence is not None)
-        if owner and sequence is not None and owner.sequence <= sequence:
+        # The first release marks a store with no number, and knows nothing of the orders that it may hold.
+        has_unread_orders = owner and not owner.sequence and any(self._store.list("control/"))
+        if owner and sequence is not None and owner.sequence <= sequence and not has_unread_orders:
             return None
         self._is_behind = True
         if owner is None:
@@ -148,14 +155,18 @@ class StoreSender(Sender):
                 batch[key] = owed[0]
         return list(batch.values())
 
-    def _send(self, owner: Owner, batch: list[OutboxEntry], with_models: bool) -> _Sent | None:
+    def _send(
+        self, owner: Owner, confirmed: int, batch: list[OutboxEntry], with_models: bool
+    ) -> _Sent | None:
         """In a thread. None if a copy of this ledger has written meanwhile."""
         stored = check_owner(self._store, self._ledger_id, has_written=True)
         if stored and stored.sequence > owner.sequence:
             return None
+        if stored and stored.sequence < confirmed:
+            return _Sent()
         if stored != owner:
             write_owner(self._store, owner)
-        sent = _Sent(models_error=self._models_error)
+        sent = _Sent(models_error=self._models_error, sequence=owner.sequence)
         with ThreadPoolExecutor(UPLOAD_THREADS) as threads:
             for kind in Kind:
                 entries = [entry for entry in batch if entry.kind is kind]
@@ -193,6 +204,11 @@ class StoreSender(Sender):
         ledger = self._instance.ledger
         self._models_error = sent.models_error
         with ledger.transaction():
+            facts.CONFIRMED_SEQUENCE.set(ledger, sent.sequence)
+            if sent.sequence is None:
+                bring_forward(self._instance)
+                self._registry = Registry(self._instance.registry.folder)
+                self._models_sent = None
             failures = [self._record(entry, error) for entry, error in sent.results]
             errors = [entry.error for entry in outbox.failing(ledger, Lane.STORE, 1)]
             error = next(filter(None, [*errors, sent.models_error]), None)
