@@ -13,7 +13,7 @@ from opsd.contract.pipeline import Pipeline
 from opsd.errors import UsageError
 from opsd.pipelines import PIPELINES, find_pipeline
 from opsd.series import Series
-from opsd.settings.base import Location, PipelineSettings, Section
+from opsd.settings.base import Location, PipelineSettings, Publisher, Section
 from opsd.settings.training import TrainingSettings
 
 DEFAULT_PATH = Path("/etc/opsd/opsd.toml")
@@ -40,6 +40,7 @@ class Config(Section):
     bundled_models: bool = True
     webhook: str | None = Field(default=None, pattern=r"^(https?://|\{secret:\w+\}$)")
     store: Location | None = None
+    publisher: Publisher = Publisher()
     retention: Retention = Retention()
     training: TrainingSettings = TrainingSettings()
     # The pipelines' tables, which each pipeline's own settings check.

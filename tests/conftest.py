@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.servers import free_port, program, serving
+from tests.servers import free_port, minio, serving
 
 pytest_plugins = ["tests.daemon.fixtures"]
 
@@ -57,12 +57,7 @@ def moto_endpoint():
 
 @pytest.fixture(scope="session")
 def minio_endpoint(tmp_path_factory):
-    port, folder = free_port(), tmp_path_factory.mktemp("minio")
-    command = [program("minio"), "server", "--quiet", "--address", f"127.0.0.1:{port}"]
-    variables = {"MINIO_ROOT_USER": "testkey", "MINIO_ROOT_PASSWORD": "testsecret"}
-    variables |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
-    command += ["--certs-dir", folder / "certs", folder / "data"]
-    with serving(command, port, "/minio/health/cluster", variables) as endpoint:
+    with minio(tmp_path_factory.mktemp("minio")) as endpoint:
         yield endpoint
 
 

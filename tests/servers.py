@@ -71,6 +71,15 @@ def serving(command, port, probe="/", variables=None):
         process.wait()
 
 
+def minio(folder):
+    port = free_port()
+    command = [program("minio"), "server", "--quiet", "--address", f"127.0.0.1:{port}"]
+    variables = {"MINIO_ROOT_USER": "testkey", "MINIO_ROOT_PASSWORD": "testsecret"}
+    variables |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
+    command += ["--certs-dir", folder / "certs", folder / "data"]
+    return serving(command, port, "/minio/health/cluster", variables)
+
+
 def new_bucket(endpoint, prefix="opsd"):
     import boto3
 

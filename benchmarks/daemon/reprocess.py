@@ -13,13 +13,13 @@ from pathlib import Path
 from benchmarks.daemon.sites import archive_scenes
 from benchmarks.harness import Result, peak_memory_mb
 from opsd.config import load_config
-from opsd.formats.netcdf import to_bytes
 from opsd.ledger import requests
 from opsd.ledger.database import Ledger
 from opsd.pipelines import find_pipeline
 from opsd.processing import make
 from opsd.processing.archive import Archive
 from opsd.processing.keys import product_key
+from opsd.processing.product_files import netcdf_of
 from opsd.registry.registry import select_bundled
 from opsd.storage.folder import FolderStore
 from opsd.times import HOUR, floor_hour
@@ -37,7 +37,7 @@ def bare(config, out, slots):
         scene = archive.scene("tropopause", "", slot)
         bundle = bundle or select_bundled("tropopause", make.traits_of(scene))
         product = make.make_product(pipeline, scene, bundle, config.settings("tropopause"))
-        data = to_bytes(product)
+        data = netcdf_of(product, config.settings("tropopause"), config.publisher)
         metadata = {"sha256": hashlib.sha256(data).hexdigest()}
         FolderStore(out).put(product_key("tropopause", "", slot), data, metadata)
 

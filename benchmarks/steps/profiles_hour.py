@@ -16,7 +16,6 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Result, best_of, peak_memory_mb
-from opsd.formats.netcdf import to_bytes
 from opsd.pipelines import find_pipeline
 from opsd.pipelines.profiles.columns import FEATURES, SHAPE, level_features, scene_columns
 from opsd.pipelines.profiles.model.refiner import Envelope
@@ -25,9 +24,11 @@ from opsd.pipelines.profiles.pipeline import CHANNELS
 from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.processing.batch import prepare_files
 from opsd.processing.make import make_product
+from opsd.processing.product_files import netcdf_of
 from opsd.registry.bundle import Manifest, Validity, seal_bundle
 from opsd.science.forest import Forest
 from opsd.science.grids import PRESSURE_LEVELS, profile_grid
+from opsd.settings.base import Publisher
 
 THREADS = os.cpu_count()
 SETTINGS = ProfileSettings(threads=THREADS)
@@ -94,7 +95,7 @@ def our_hour(paths, bundle):
         product = make_product(find_pipeline("profiles"), scene_of(paths), bundle, SETTINGS)
         if product.attrs["refined_share"] < 0.99:
             raise RuntimeError(f"the models served only {product.attrs['refined_share']:.0%} of the columns")
-        return to_bytes(product)
+        return netcdf_of(product, SETTINGS, Publisher())
 
     return best_of(work, 1, warm_up=False), best_of(work, 1, warm_up=False), peak_memory_mb()
 

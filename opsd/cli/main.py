@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 from opsd import __version__
-from opsd.cli import control, daemon, files, init, inspect, models, reports, simulate, training, trends
+from opsd.cli import (
+    control,
+    daemon,
+    extract,
+    files,
+    init,
+    inspect,
+    models,
+    reports,
+    simulate,
+    training,
+    trends,
+)
 from opsd.cli.caches import writable_caches
 from opsd.cli.console import printable
 from opsd.errors import OpsdError, UsageError
@@ -15,7 +27,7 @@ from opsd.errors import OpsdError, UsageError
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-for group in (init, daemon, reports, control, files, inspect, training, models, trends, simulate):
+for group in (init, daemon, reports, control, files, extract, inspect, training, models, trends, simulate):
     app.add_typer(group.app)
 
 

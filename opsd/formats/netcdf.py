@@ -9,8 +9,11 @@ import numpy as np
 import xarray as xr
 
 from opsd.errors import BadInputError, BadProductError, Refusal
+from opsd.formats.tiles import append_tiles, tiled_names
 
 FORMAT_VERSION = 2
+# Variables that a product has only as a file.
+CRS, STATION_NAME = "crs", "station_name"
 _FILL = np.int16(-32768)
 
 
@@ -43,11 +46,14 @@ def to_bytes(dataset: xr.Dataset) -> bytes:
             variable.encoding["_FillValue"] = None
         if variable.size > 256 and variable.dtype.kind in "fiuM":
             variable.encoding |= {"zlib": True, "complevel": 1, "shuffle": True}
+    tiled = tiled_names(dataset)
     # netCDF's in-memory files are padded, and lose the order of their variables.
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "dataset.nc")
         try:
-            dataset.to_netcdf(path, engine="netcdf4")
+            dataset.drop_vars(tiled).to_netcdf(path, engine="netcdf4")
+            if tiled:
+                append_tiles(path, dataset, tiled)
         except RuntimeError as error:
             # netCDF does not pass the system's error on.
             raise OSError(errno.EIO, f"cannot write there ({error}); is the disk full?", folder) from None
@@ -55,7 +61,7 @@ def to_bytes(dataset: xr.Dataset) -> bytes:
 
 
 def from_bytes(data: bytes) -> xr.Dataset:
-    """Read a scene or product of this or any earlier format version."""
+    """Read a scene or product of this or any earlier format version. On a grid, `time` is a scalar."""
     try:
         dataset = xr.load_dataset(data, engine="netcdf4")
     except (OSError, ValueError, RuntimeError) as error:
@@ -65,7 +71,9 @@ def from_bytes(data: bytes) -> xr.Dataset:
         raise BadInputError(Refusal.FOREIGN, "not a scene or product of opsd")
     if version > FORMAT_VERSION:
         raise BadInputError(Refusal.FOREIGN, f"written in format {version}; upgrade opsd to read it")
-    return dataset
+    if CRS in dataset and "lat" in dataset.dims:
+        dataset = dataset.squeeze("time")
+    return dataset.drop_vars([CRS, STATION_NAME], errors="ignore")
 
 
 def values_digest(dataset: xr.Dataset) -> str:

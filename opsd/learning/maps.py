@@ -8,22 +8,24 @@ import xarray as xr
 from contourpy import contour_generator
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from opsd.errors import UsageError
-from opsd.science.grids import Grid
+from opsd.science.grids import Grid, cell_edges, nearest_node
 from opsd.science.terrain import terrain
 
 _HIGH_GROUND_METRES = 3000
-MAP_KEY = f"Green: ground at {_HIGH_GROUND_METRES} m. Grey: no value."
+MAP_KEY = f"Green: ground at {_HIGH_GROUND_METRES} m. Hatched: no value."
+# A white edge keeps dark lines and labels legible on any shading.
+HALO: list[Any] = [withStroke(linewidth=1.8, foreground="white")]
 _OUTLINE_STEP = 0.25
 
 
 def shade(axes: Axes, grid: Grid, field: NDArray[Any], title: str, **colours: Any) -> Any:
     """Colour the cells of a regular grid, and return what a colour bar needs."""
-    south, north = _edges(grid.lat)
-    west, east = _edges(grid.lon)
+    south, north = cell_edges(grid.lat)
+    west, east = cell_edges(grid.lon)
     image = axes.pcolorfast((west, east), (south, north), field, **colours)
     draw_map(axes, (south, north), (west, east), title)
     return image
@@ -32,9 +34,13 @@ def shade(axes: Axes, grid: Grid, field: NDArray[Any], title: str, **colours: An
 def draw_map(axes: Axes, latitudes: tuple[float, float], longitudes: tuple[float, float], title: str) -> None:
     """Frame a box, and draw its coasts and high ground."""
     coasts, high_ground = _outlines(*latitudes, *longitudes)
-    axes.add_collection(LineCollection(coasts, colors="0.15", linewidths=0.5, zorder=2), autolim=False)
+    axes.add_collection(
+        LineCollection(coasts, colors="k", linewidths=0.7, zorder=2, path_effects=HALO), autolim=False
+    )
     axes.add_collection(LineCollection(high_ground, colors="#1b7837", linewidths=1, zorder=2), autolim=False)
-    axes.set(xlim=longitudes, ylim=latitudes, facecolor="0.8")
+    axes.set(xlim=longitudes, ylim=latitudes)
+    # It shows where there is no value. Any plain colour would be in some scale.
+    axes.patch.set(facecolor="0.9", edgecolor="0.6", hatch="////")
     axes.set_aspect(1 / np.cos(np.radians(np.mean(latitudes))))
     # A fixed height saves measuring every label again to place the title.
     axes.set_title(title, fontsize=10, y=1)
@@ -45,18 +51,8 @@ def draw_map(axes: Axes, latitudes: tuple[float, float], longitudes: tuple[float
 
 
 def nearest_cell(dataset: xr.Dataset, point: tuple[float, float]) -> xr.Dataset:
-    lat, lon = dataset["lat"].values, dataset["lon"].values
-    south, north = _edges(lat)
-    west, east = _edges(lon)
-    if not (south <= point[0] <= north and west <= point[1] <= east):
-        box = f"{lat[0]:g} to {lat[-1]:g} N, {lon[0]:g} to {lon[-1]:g} E"
-        raise UsageError(f"{point[0]:g} N {point[1]:g} E is outside the grid; choose a point within {box}")
-    return dataset.sel(lat=point[0], lon=point[1], method="nearest")
-
-
-def _edges(nodes: NDArray[Any]) -> tuple[float, float]:
-    step = nodes[1] - nodes[0] if len(nodes) > 1 else _OUTLINE_STEP
-    return float(nodes[0] - step / 2), float(nodes[-1] + step / 2)
+    row, column = nearest_node(dataset["lat"].values, dataset["lon"].values, point)
+    return dataset.isel(lat=row, lon=column)
 
 
 @lru_cache(8)

@@ -1,10 +1,11 @@
 """Slots, and the records of their products."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
+from urllib.parse import parse_qsl
 
 from pydantic import ConfigDict
 
@@ -63,11 +64,20 @@ class ProductRecord(Stored):
     unverified: bool = False
     # Of a product of many hours: a hexadecimal number whose bit N says that hour N has an accepted value.
     measured: str = ""
+    # The SHA-256 of each of its other forms, as "png=...&grib2=...".
+    outputs: str = ""
+    # Whether its model was activated against the gate's verdict. A record of 0.1.0 does not say.
+    overridden: bool | None = None
 
     @property
     def measured_hours(self) -> str | None:
         """A "1" or "0" for each hour up to the last measured one; None if the product does not say."""
         return f"{int(self.measured, 16):b}"[::-1] if self.measured else None
+
+
+def outputs_in(metadata: Mapping[str, str]) -> dict[str, str]:
+    """The digest of each output that a product's metadata names."""
+    return dict(parse_qsl(metadata.get("outputs", "")))
 
 
 @dataclass(frozen=True)

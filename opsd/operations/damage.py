@@ -60,8 +60,11 @@ def expected_objects(
         for slot, scene in scenes.between(ledger, series, start, end).items()
     ]
     for slot in slots.between(ledger, series, start, end).values():
-        if slot.product:
-            found.append(Expected(Kind.PRODUCT, slot.id, keys.product_key(*slot.id), slot.product.sha256))
+        key = keys.product_key(*slot.id)
+        if slot.product and not outbox.for_key(ledger, key):
+            found.append(Expected(Kind.PRODUCT, slot.id, key, slot.product.sha256))
+            for output, sha256 in slots.outputs_in(slot.product.metadata()).items():
+                found.append(Expected(Kind.PRODUCT, slot.id, keys.output_key(key, output), sha256))
     newest = slots.newest_product(ledger, series)
     if newest and newest.product and start <= newest.id.slot < end:
         found.append(Expected(Kind.LATEST, newest.id, keys.latest_key(series), newest.product.sha256))

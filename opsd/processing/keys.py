@@ -23,6 +23,10 @@ def scene_key(pipeline: str, station: str, slot: datetime) -> str:
     return SCENES + product_key(pipeline, station, slot)
 
 
+def output_key(key: str, output: str) -> str:
+    return f"{key.removesuffix('.nc')}.{output}"
+
+
 def revision_key(key: str, revision: int) -> str:
     return f"{REVISIONS}{key.removesuffix('.nc')}_r{revision}.nc"
 

@@ -20,6 +20,7 @@ _INDEX_NAMES = {
     grib.TEMPERATURE: [f"TMP:{level} mb" for level in _LEVELS],
     grib.SPECIFIC_HUMIDITY: [f"SPFH:{level} mb" for level in _LEVELS],
     grib.SURFACE_PRESSURE: ["PRES:surface"],
+    grib.HEIGHT_AT_500: ["HGT:500 mb"],
     grib.PRESSURE_AT_2_PVU: ["PRES:PV=2e-06 (Km^2/kg/s) surface"],
     grib.SCREEN_TEMPERATURE: ["TMP:2 m above ground"],
     grib.SCREEN_HUMIDITY: ["RH:2 m above ground"],
@@ -32,6 +33,7 @@ class Gfs:
     def __init__(self, location: Location, fields: Sequence[Field], budget: Budget) -> None:
         self._bucket, self._budget = open_bucket(BUCKET, location), budget
         self._names = [name for field in fields for name in _INDEX_NAMES[field]]
+        self._optional = {name for field in fields if field.optional for name in _INDEX_NAMES[field]}
         self.step_bytes = _MESSAGE_BYTES * len(self._names)
 
     def released(self, run: datetime, step: int) -> datetime | None:
@@ -48,11 +50,12 @@ class Gfs:
             self._budget.count(len(index))
             size = self._bucket.call("head_object", key)["ContentLength"]
             places = _places(index, size, what)
-            if lacking := [name for name in self._names if name not in places]:
+            names = [name for name in self._names if name in places or name not in self._optional]
+            if lacking := [name for name in names if name not in places]:
                 raise BadFileError(f"{what} is partial, or its index has changed: it lacks {lacking[0]}")
-            if any(not start < end <= size for start, end in map(places.__getitem__, self._names)):
+            if any(not start < end <= size for start, end in map(places.__getitem__, names)):
                 raise BadFileError(f"{what} is truncated: its file is shorter than its index says")
-            return [self._message(key, *places[name], what) for name in self._names]
+            return [self._message(key, *places[name], what) for name in names]
         except FileNotFoundError:
             raise BadFileError(f"{what} is partial: it has an index without its file") from None
 

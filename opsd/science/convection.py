@@ -5,7 +5,7 @@
 
 A column with a value missing above the ground gives NaN, with two exceptions. The lowest levels may be
 missing, up to DEEPEST_GROUND_LAYER, since a retrieval's ground is not exactly ours; and air above DRY_ABOVE
-whose humidity is missing is taken as dry. Inside, "height" is ln(_TABLE_BASE / pressure).
+whose humidity is missing is taken as dry. Inside, "height" is ln(TABLE_BASE / pressure).
 """
 
 from functools import cache
@@ -32,44 +32,54 @@ DRY_ABOVE = 300.0  # hPa
 
 _KAPPA = DRY_GAS_CONSTANT / DRY_HEAT_CAPACITY
 _GROUND_LAYER_POWER = DRY_GAS_CONSTANT * 0.0065 / thermo.GRAVITY
-_TABLE_BASE, _TABLE_TOP, _TABLE_LEVELS = 1100.0, 10.0, 256
-_TABLE_STEP = np.log(_TABLE_BASE / _TABLE_TOP) / (_TABLE_LEVELS - 1)
+TABLE_BASE, _TABLE_TOP, _TABLE_LEVELS = 1100.0, 10.0, 256
+_TABLE_STEP = np.log(TABLE_BASE / _TABLE_TOP) / (_TABLE_LEVELS - 1)
 _COLDEST, _WARMEST = 150.0, 350.0  # K; anything else is not the temperature of air
 
 # NumPy's error model leaves out the tests for division by zero, and with them numba's reference counting.
-_kernel = njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
-_saturation_vapour_pressure = _kernel(thermo.saturation_vapour_pressure)
-_vapour_pressure = _kernel(thermo.vapour_pressure)
-_mixing_ratio = _kernel(thermo.mixing_ratio_from_vapour_pressure)
-_virtual_temperature = _kernel(thermo.virtual_temperature)
+kernel = njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
+_saturation_vapour_pressure = kernel(thermo.saturation_vapour_pressure)
+_vapour_pressure = kernel(thermo.vapour_pressure)
+_mixing_ratio = kernel(thermo.mixing_ratio_from_vapour_pressure)
+_virtual_temperature = kernel(thermo.virtual_temperature)
 
 
 def precipitable_water(
     pressure: ArrayLike, mixing_ratio: ArrayLike, surface_pressure: ArrayLike
 ) -> np.ndarray:
     """In mm, as TPW_METHOD says."""
-    levels, surface, (moisture,) = _as_columns(pressure, surface_pressure, mixing_ratio)
-    return _as_grid(_integrate_water(levels, moisture, surface), mixing_ratio)
+    levels, surface, (moisture,) = as_columns(pressure, surface_pressure, mixing_ratio)
+    return as_grid(_integrate_water(levels, moisture, surface), mixing_ratio)
 
 
 def cape_cin(
     pressure: ArrayLike, temperature: ArrayLike, mixing_ratio: ArrayLike, surface_pressure: ArrayLike
 ) -> tuple[np.ndarray, np.ndarray]:
     """CAPE (not negative) and CIN (not positive) of PARCEL in J/kg. Both are 0 with no free convection."""
-    levels, surface, profiles = _as_columns(pressure, surface_pressure, temperature, mixing_ratio)
+    levels, surface, profiles = as_columns(pressure, surface_pressure, temperature, mixing_ratio)
     warmth, moisture = profiles
-    cape, cin = _lift_columns(levels[levels >= _TABLE_TOP], warmth, moisture, surface, _pseudo_adiabats())
-    return _as_grid(cape, temperature), _as_grid(cin, temperature)
+    cape, cin = _lift_columns(levels[levels >= _TABLE_TOP], warmth, moisture, surface, pseudo_adiabats())
+    return as_grid(cape, temperature), as_grid(cin, temperature)
 
 
-def _as_columns(
+def surface_parcel(
+    pressure: ArrayLike, temperature: ArrayLike, mixing_ratio: ArrayLike, surface_pressure: float
+) -> tuple[float, float] | None:
+    """The temperature and mixing ratio of one column's PARCEL, if it has one."""
+    levels, surface, (warmth, moisture) = as_columns(pressure, surface_pressure, temperature, mixing_ratio)
+    air = np.empty((len(levels) + 1, 4))
+    count = gather(levels, np.log(TABLE_BASE / levels), warmth[0], moisture[0], surface[0], air)
+    return (air[0, 2], air[0, 3]) if count else None
+
+
+def as_columns(
     pressure: ArrayLike, surface_pressure: ArrayLike, *profiles: ArrayLike
 ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
     """Check the shapes, and copy each profile to float64 (column, level)."""
     levels = np.array(pressure, np.float64)
     if levels.ndim != 1 or len(levels) < 2 or not (np.all(np.diff(levels) < 0) and levels[-1] > 0):
         raise ValueError("pressure must be one-dimensional and fall from the lowest level to the highest")
-    if levels[0] > _TABLE_BASE:
+    if levels[0] > TABLE_BASE:
         raise ValueError(f"pressure must be in hPa, but its first level is {levels[0]:g}")
     grid = np.shape(profiles[0])[1:]
     if any(np.shape(profile) != (len(levels), *grid) for profile in profiles):
@@ -79,29 +89,29 @@ def _as_columns(
     return levels, surface, [column.T.copy() for column in columns]
 
 
-def _as_grid(values: np.ndarray, profile: ArrayLike) -> np.ndarray:
+def as_grid(values: np.ndarray, profile: ArrayLike) -> np.ndarray:
     like = np.asarray(profile)
     return values.reshape(like.shape[1:]).astype(np.result_type(like, np.float32))
 
 
-@_kernel
+@kernel
 def _lowest_level(pressure: np.ndarray, surface: float, first: np.ndarray, second: np.ndarray) -> int:
     """The first level above the ground that has both values, or -1 if there is none near the ground."""
     for level in range(len(pressure) - 1):
         # A surface pressure that was stored as float32 still counts as lying on its level.
         if pressure[level] <= surface + 1e-3 and np.isfinite(first[level] + second[level]):
-            return level if surface <= min(pressure[level] + DEEPEST_GROUND_LAYER, _TABLE_BASE) else -1
+            return level if surface <= min(pressure[level] + DEEPEST_GROUND_LAYER, TABLE_BASE) else -1
     return -1
 
 
-@_kernel
+@kernel
 def _usable(pressure: float, mixing_ratio: float) -> float:
     if not np.isfinite(mixing_ratio):
         return 0.0 if pressure < DRY_ABOVE else np.nan
     return max(mixing_ratio, 0.0)
 
 
-@_kernel
+@kernel
 def _integrate_water(pressure: np.ndarray, mixing_ratio: np.ndarray, surface: np.ndarray) -> np.ndarray:
     water = np.full(len(surface), np.nan)
     for column, profile in enumerate(mixing_ratio):
@@ -119,11 +129,11 @@ def _integrate_water(pressure: np.ndarray, mixing_ratio: np.ndarray, surface: np
 
 
 @cache
-def _pseudo_adiabats() -> np.ndarray:
+def pseudo_adiabats() -> np.ndarray:
     """The virtual temperature of saturated air by (adiabat, height), coldest adiabat first."""
 
     def slope(height: float, temperature: np.ndarray) -> np.ndarray:
-        vapour = thermo.saturation_mixing_ratio(_TABLE_BASE * np.exp(-height), temperature) / 1000
+        vapour = thermo.saturation_mixing_ratio(TABLE_BASE * np.exp(-height), temperature) / 1000
         release = LATENT_HEAT**2 * vapour / (thermo.VAPOUR_GAS_CONSTANT * temperature**2)
         return -(DRY_GAS_CONSTANT * temperature + LATENT_HEAT * vapour) / (DRY_HEAT_CAPACITY + release)
 
@@ -131,21 +141,27 @@ def _pseudo_adiabats() -> np.ndarray:
     table = np.empty((len(temperature), _TABLE_LEVELS))
     for level in range(_TABLE_LEVELS):
         height = level * _TABLE_STEP
-        vapour = thermo.saturation_mixing_ratio(_TABLE_BASE * np.exp(-height), temperature)
+        vapour = thermo.saturation_mixing_ratio(TABLE_BASE * np.exp(-height), temperature)
         table[:, level] = thermo.virtual_temperature(temperature, vapour)
         midway = temperature + _TABLE_STEP / 2 * slope(height, temperature)
         temperature = temperature + _TABLE_STEP * slope(height + _TABLE_STEP / 2, midway)
     return table
 
 
-@_kernel
+@kernel
 def _look_up(table: np.ndarray, adiabat: int, height: float) -> float:
     position = height / _TABLE_STEP
     level = min(int(position), _TABLE_LEVELS - 2)
     return table[adiabat, level] + (position - level) * (table[adiabat, level + 1] - table[adiabat, level])
 
 
-@_kernel
+@kernel
+def _on_adiabat(table: np.ndarray, adiabat: int, share: float, height: float) -> float:
+    colder = _look_up(table, adiabat, height)
+    return colder + share * (_look_up(table, adiabat + 1, height) - colder)
+
+
+@kernel
 def _adiabat_through(table: np.ndarray, height: float, virtual_temperature: float) -> tuple[int, float]:
     """The adiabat below a point and the share of the way to the next, which is NaN off the table."""
     low, high = 0, len(table) - 1
@@ -160,7 +176,7 @@ def _adiabat_through(table: np.ndarray, height: float, virtual_temperature: floa
     return low, share if 0 <= share <= 1 else np.nan
 
 
-@_kernel
+@kernel
 def _rise_to_condensation(pressure: float, temperature: float, mixing_ratio: float) -> float:
     """The height from a parcel to its lifting condensation level, by Newton's method."""
     heat = 1000 * DRY_HEAT_CAPACITY + mixing_ratio * thermo.VAPOUR_HEAT_CAPACITY
@@ -174,7 +190,32 @@ def _rise_to_condensation(pressure: float, temperature: float, mixing_ratio: flo
     return power * np.log(x)
 
 
-@_kernel
+@kernel
+def _condensation(pressure: float, temperature: float, mixing_ratio: float) -> tuple[float, float]:
+    """The height from a parcel to its lifting condensation level, and its virtual temperature there."""
+    rise = _rise_to_condensation(pressure, temperature, mixing_ratio)
+    cooled = temperature * np.exp(-_KAPPA * rise)
+    saturation = _mixing_ratio(pressure * np.exp(-rise), _saturation_vapour_pressure(cooled))
+    return rise, _virtual_temperature(cooled, saturation)
+
+
+@kernel
+def lifted_temperature(
+    pressure: float, temperature: float, mixing_ratio: float, top: float, table: np.ndarray
+) -> float:
+    """The temperature of a parcel that has been lifted to the pressure `top`."""
+    start, end = np.log(TABLE_BASE / pressure), np.log(TABLE_BASE / top)
+    rise, at_base = _condensation(pressure, temperature, mixing_ratio)
+    if end <= start + rise:
+        return temperature * np.exp(_KAPPA * (start - end))
+    adiabat, share = _adiabat_through(table, start + rise, at_base)
+    virtual = lifted = _on_adiabat(table, adiabat, share, end)
+    for _ in range(4):
+        lifted = virtual / _virtual_temperature(1.0, _mixing_ratio(top, _saturation_vapour_pressure(lifted)))
+    return lifted
+
+
+@kernel
 def _lift_columns(
     pressure: np.ndarray,
     temperature: np.ndarray,
@@ -183,18 +224,18 @@ def _lift_columns(
     table: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     cape, cin = np.full(len(surface), np.nan), np.full(len(surface), np.nan)
-    heights = np.log(_TABLE_BASE / pressure)
+    heights = np.log(TABLE_BASE / pressure)
     # The ground and the levels above it; then the same with the condensation level among them.
     air, path = np.empty((len(pressure) + 1, 4)), np.empty((len(pressure) + 2, 2))
     for column in range(len(surface)):
-        count = _gather(pressure, heights, temperature[column], mixing_ratio[column], surface[column], air)
+        count = gather(pressure, heights, temperature[column], mixing_ratio[column], surface[column], air)
         if count:
-            cape[column], cin[column] = _lift(air[:count], table, path)
+            cape[column], cin[column] = lift(air[:count], table, path)
     return cape, cin
 
 
-@_kernel
-def _gather(
+@kernel
+def gather(
     pressure: np.ndarray,
     heights: np.ndarray,
     temperature: np.ndarray,
@@ -218,21 +259,18 @@ def _gather(
         ground = air[1, 2] * (surface / air[1, 0]) ** _GROUND_LAYER_POWER
         humidity = _vapour_pressure(air[1, 0], air[1, 3]) / _saturation_vapour_pressure(air[1, 2])
         moisture = _mixing_ratio(surface, humidity * _saturation_vapour_pressure(ground))
-        air[0, 0], air[0, 1], air[0, 2], air[0, 3] = surface, np.log(_TABLE_BASE / surface), ground, moisture
+        air[0, 0], air[0, 1], air[0, 2], air[0, 3] = surface, np.log(TABLE_BASE / surface), ground, moisture
     return count
 
 
-@_kernel
-def _lift(air: np.ndarray, table: np.ndarray, path: np.ndarray) -> tuple[float, float]:
+@kernel
+def lift(air: np.ndarray, table: np.ndarray, path: np.ndarray) -> tuple[float, float]:
     """Fill `path` with the height and buoyancy (K) of the first row's parcel, and give its CAPE and CIN."""
     surface, ground, temperature, moisture = air[0, 0], air[0, 1], air[0, 2], air[0, 3]
-    rise = _rise_to_condensation(surface, temperature, moisture)
+    rise, at_base = _condensation(surface, temperature, moisture)
     cloud_base, base_pressure = ground + rise, surface * np.exp(-rise)
     if not cloud_base < air[-1, 1]:
         return 0.0, 0.0
-    base_temperature = temperature * np.exp(-_KAPPA * rise)
-    saturation = _mixing_ratio(base_pressure, _saturation_vapour_pressure(base_temperature))
-    at_base = _virtual_temperature(base_temperature, saturation)
     adiabat, share = _adiabat_through(table, cloud_base, at_base)
     if np.isnan(share):
         return np.nan, np.nan
@@ -251,15 +289,14 @@ def _lift(air: np.ndarray, table: np.ndarray, path: np.ndarray) -> tuple[float, 
                 vapour = air[below, 3] ** (1 - part) * air[row, 3] ** part
                 path[count, 0], path[count, 1] = cloud_base, at_base - _virtual_temperature(around, vapour)
                 count += 1
-            parcel = _look_up(table, adiabat, height)
-            parcel += share * (_look_up(table, adiabat + 1, height) - parcel)
+            parcel = _on_adiabat(table, adiabat, share, height)
         path[count, 0], path[count, 1] = height, parcel - _virtual_temperature(air[row, 2], air[row, 3])
         count += 1
     # MetPy puts free convection no lower than the condensation level of the parcel's virtual temperature.
     return _areas(path[:count], ground + _rise_to_condensation(surface, at_ground, moisture))
 
 
-@_kernel
+@kernel
 def _areas(path: np.ndarray, floor: float) -> tuple[float, float]:
     """CAPE and CIN from rows of height and buoyancy.
 

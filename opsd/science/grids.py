@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from opsd.errors import UsageError
+
 # ERA5's levels from the ground up, in hPa.
 PRESSURE_LEVELS = np.concatenate(
     [np.arange(1000.0, 749, -25), np.arange(700.0, 249, -50), np.arange(225.0, 99, -25)]
@@ -37,6 +39,21 @@ class Grid:
         lat = {"standard_name": "latitude", "long_name": "latitude", "units": "degrees_north", "axis": "Y"}
         lon = {"standard_name": "longitude", "long_name": "longitude", "units": "degrees_east", "axis": "X"}
         return {"lat": ("lat", self.lat, lat), "lon": ("lon", self.lon, lon)}
+
+
+def cell_edges(nodes: NDArray[Any]) -> tuple[float, float]:
+    """Where the cells of a regular axis begin and end."""
+    step = nodes[1] - nodes[0] if len(nodes) > 1 else 0.25
+    return float(nodes[0] - step / 2), float(nodes[-1] + step / 2)
+
+
+def nearest_node(lat: NDArray[Any], lon: NDArray[Any], point: tuple[float, float]) -> tuple[int, int]:
+    """The row and column of the cell that holds a point which a user has named."""
+    (south, north), (west, east) = cell_edges(lat), cell_edges(lon)
+    if not (south <= point[0] <= north and west <= point[1] <= east):
+        box = f"{lat[0]:g} to {lat[-1]:g} N, {lon[0]:g} to {lon[-1]:g} E"
+        raise UsageError(f"{point[0]:g} N {point[1]:g} E is outside the grid; choose a point within {box}")
+    return int(np.abs(lat - point[0]).argmin()), int(np.abs(lon - point[1]).argmin())
 
 
 def regular_grid(

@@ -18,7 +18,8 @@ DRY_HEAT_CAPACITY = 3.5 * DRY_GAS_CONSTANT  # J/kg/K, at constant pressure
 VAPOUR_HEAT_CAPACITY = 1860.078
 WATER_HEAT_CAPACITY = 4219.4
 LATENT_HEAT = 2.50084e6  # J/kg, of vaporisation at the triple point
-TRIPLE_POINT = 273.16  # K
+FREEZING_POINT = 273.15  # K
+TRIPLE_POINT = 273.16
 TRIPLE_POINT_PRESSURE = 6.112  # hPa
 # The molar mass of water over that of dry air, in g/kg so that it pairs with mixing ratios.
 EPSILON = 1000 * DRY_GAS_CONSTANT / VAPOUR_GAS_CONSTANT
@@ -66,6 +67,18 @@ def saturation_mixing_ratio(pressure: Values, temperature: Values) -> Values:
 
 def mixing_ratio_from_dewpoint(pressure: Values, dewpoint: Values) -> Values:
     return saturation_mixing_ratio(pressure, dewpoint)
+
+
+def dewpoint_from_mixing_ratio(pressure: Values, mixing_ratio: Values) -> Values:
+    """The inverse of `mixing_ratio_from_dewpoint`, by Newton's method. Air without vapour has none."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        target = np.log(vapour_pressure(pressure, mixing_ratio) / TRIPLE_POINT_PRESSURE)
+        # With x = TRIPLE_POINT / T, the logarithm of the saturation pressure is b (1 - x) + a ln(x).
+        a, b = SATURATION_POWER, SATURATION_SCALE / TRIPLE_POINT
+        x = 1 - target / (b - a)
+        for _ in range(2):
+            x = x - (b * (1 - x) + a * np.log(x) - target) / (a / x - b)
+        return TRIPLE_POINT / x
 
 
 def mixing_ratio_from_relative_humidity(

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 Month = Annotated[int, Field(ge=1, le=12)]
+# A form in which a product can be published beside its NetCDF, and its file's suffix.
+Output = Literal["png", "grib2"]
+OUTPUTS: tuple[Output, ...] = get_args(Output)
 TIME_PATTERN = re.compile(r"\{time:([^{}]*)\}")
 _KEY_IN_QUERY = re.compile(r"[?&]\w*(key|token|secret|password)=(?!\{secret:)", re.IGNORECASE)
 
@@ -67,6 +70,16 @@ class Location(Section):
         return self.provider or (self.url.partition("?")[0] if self.is_web else self.url)
 
 
+class Publisher(Section):
+    """Who the products say that they come from."""
+
+    institution: str | None = None
+    contact: str | None = None
+    url: str | None = None
+    # Of WMO's common code table C-11.
+    wmo_centre: int | None = Field(default=None, ge=0, le=65535)
+
+
 def fill_time(text: str, moment: datetime) -> str:
     return TIME_PATTERN.sub(lambda match: moment.strftime(match[1]), text)
 
@@ -77,6 +90,7 @@ class PipelineSettings(Section):
 
     sources: tuple[Location, ...] = ()
     references: tuple[Location, ...] = ()
+    outputs: tuple[Output, ...] = ()
 
     @field_validator("sources", "references", "forecasts", check_fields=False)
     @classmethod
@@ -93,6 +107,11 @@ class PipelineSettings(Section):
         """All that is polled for input. A file's `source` is a position in this."""
         return self.sources
 
+    @property
+    def attributes(self) -> dict[str, str]:
+        """What its product files say of the series."""
+        return {}
+
     def in_season(self, slot: datetime) -> bool:
         return True
 
@@ -104,6 +123,7 @@ class PipelineSettings(Section):
 class TableSettings(PipelineSettings):
     """Of a series whose files are tables of rows, which have no deadline."""
 
+    outputs: tuple[Literal["png"], ...] = ()
     # It counts as silent after this long without an accepted value.
     silent_hours: float = Field(default=3, gt=0, le=24 * 366)
 

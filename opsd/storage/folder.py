@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from opsd.errors import DamagedMetadataError, StoreError
@@ -21,6 +21,17 @@ class FolderStore:
     def get(self, key: str) -> bytes | None:
         with self._answering(key):
             return _read(self._root / checked(key))
+
+    def part(self, key: str, start: int, stop: int | None) -> bytes | None:
+        with (
+            self._answering(key),
+            suppress(FileNotFoundError),
+            (self._root / checked(key)).open("rb") as stream,
+        ):
+            start, stop, _ = slice(start, stop).indices(os.fstat(stream.fileno()).st_size)
+            stream.seek(start)
+            return stream.read(stop - start)
+        return None
 
     def put(self, key: str, data: bytes, metadata: Mapping[str, str] | None = None) -> None:
         with self._answering(key):

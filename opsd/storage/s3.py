@@ -18,7 +18,7 @@ from opsd.errors import StoreError
 from opsd.settings.base import Location
 from opsd.storage.keys import checked
 
-_CONTENT_TYPES = {".nc": "application/x-netcdf", ".json": "application/json"}
+_CONTENT_TYPES = {".nc": "application/x-netcdf", ".json": "application/json", ".png": "image/png"}
 _OPERATIONS_ON_ABSENT_KEYS = {"GetObject", "HeadObject", "DeleteObject"}
 # A download is given this long, and as much more as it would take at the slowest rate.
 _TRANSFER_SECONDS = 120
@@ -108,6 +108,13 @@ class S3Store:
     def get(self, key: str) -> bytes | None:
         try:
             return self._bucket.call("get_object", self._prefix + checked(key))
+        except FileNotFoundError:
+            return None
+
+    def part(self, key: str, start: int, stop: int | None) -> bytes | None:
+        span = f"bytes={start}" if stop is None else f"bytes={start}-{stop - 1}"
+        try:
+            return self._bucket.call("get_object", self._prefix + checked(key), Range=span)
         except FileNotFoundError:
             return None
 

@@ -14,6 +14,9 @@ class Store(Protocol):
 
     def get(self, key: str) -> bytes | None: ...
 
+    def part(self, key: str, start: int, stop: int | None) -> bytes | None:
+        """The bytes from `start` up to `stop`. With no stop, `start` is negative and counts from the end."""
+
     def put(self, key: str, data: bytes, metadata: Mapping[str, str] | None = None) -> None:
         """Replace the object whole. Metadata has lower-case ASCII keys and ASCII values."""
 

@@ -4,11 +4,13 @@ import hashlib
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
 
+from opsd.formats.netcdf import from_bytes
 from opsd.pipelines import PIPELINES
 from opsd.processing import keys
 from opsd.series import SlotId
@@ -78,7 +80,7 @@ def test_process_and_a_rebuilt_ledger_give_the_daemons_product(site):
     site.deliver()
     expected = site.product()
     (made,) = rig.opsd("process", site.name, *rig.inbox.iterdir(), "--out", rig.folder / "out").out.split()
-    xr.testing.assert_identical(xr.load_dataset(made), expected)
+    xr.testing.assert_identical(from_bytes(Path(made).read_bytes()), expected)
     rig.opsd("plot", made, "--out", rig.folder / "picture.png")
     shutil.rmtree(rig.inbox)
     rig.configure(site.table, state_dir="new").opsd("ledger", "rebuild", "--take-over")

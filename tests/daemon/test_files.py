@@ -1,11 +1,13 @@
 """`prepare`, `process` and `plot`, which need no daemon."""
 
 from importlib.resources import files
+from pathlib import Path
 
 import pandas as pd
 import pytest
 import xarray as xr
 
+from opsd.formats.netcdf import from_bytes
 from opsd.times import HOUR
 from tests.daemon.rig import NOON, PROFILES, TROPOPAUSE, TW3
 
@@ -16,7 +18,7 @@ def test_process_gives_the_daemons_product(rig, pipeline, table):
     (made,) = rig.opsd("process", pipeline, *paths, "--out", rig.folder / "out").out.split()
     assert not (rig.folder / "state").exists()
     rig.run()
-    xr.testing.assert_identical(xr.load_dataset(made), rig.product(pipeline=pipeline))
+    xr.testing.assert_identical(from_bytes(Path(made).read_bytes()), rig.product(pipeline=pipeline))
     rig.opsd("prepare", pipeline, *paths, "--out", rig.folder / "scene.nc")
     for file in (made, rig.folder / "scene.nc"):
         rig.opsd("plot", file, "--out", rig.folder / "map.png")

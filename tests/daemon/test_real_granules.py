@@ -1,5 +1,7 @@
 """Real FY-4B and GK2A scenes, through the daemon and the bundled model, into a bucket."""
 
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pytest
@@ -50,7 +52,7 @@ def test_the_real_fy4b_scene_gives_a_product(rig, real_data, s3_endpoint, check_
     xr.testing.assert_equal(xr.load_dataset(rig.folder / "scene.nc"), scene)
     rig.opsd("process", "tropopause", path, "--out", rig.folder / "out")
     (written,) = (rig.folder / "out").glob("*.nc")
-    xr.testing.assert_equal(xr.load_dataset(written), product)
+    xr.testing.assert_equal(from_bytes(Path(written).read_bytes()), product)
     check_cf(written)
 
 

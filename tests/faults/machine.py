@@ -184,6 +184,7 @@ class Machine:
         monkeypatch.setattr(SYSTEM_CLOCK, "now", lambda: self.now)
         monkeypatch.setattr(store, "FolderStore", lambda root: self.store)
         monkeypatch.setattr(run, "to_bytes", to_bytes)
+        monkeypatch.setattr(run, "netcdf_of", lambda product, *settings: to_bytes(product))
         for module in (netcdf, ingest):
             monkeypatch.setattr(module, "from_bytes", pickle.loads)
         monkeypatch.setattr(os, "fsync", lambda descriptor: None)

@@ -101,7 +101,7 @@ def test_training_says_how_much_it_downloads_and_fills_the_range_over_days(rig, 
     command = "train", "profiles", "--from", NOON, "--to", NOON + 2 * HOUR
     tables = table(noaa, gk2a(noaa), "GFS")
     said = rig.configure(tables, daily_download_gigabytes=8).opsd(*command, status=1).err
-    assert "downloads up to about 0.81 GB, and today's budget leaves 0.10" in said
+    assert "downloads up to about 0.81 GB, and today's budget leaves 0.08" in said
     assert not list(rig.store.list("scenes/"))
     said = rig.configure(tables).opsd(*command, status=1).err
     assert "2 hours in season, 1 usable" in said and not rig.revisions("profiles")
@@ -111,7 +111,7 @@ def test_check_says_what_a_day_downloads(rig, noaa):
     noaa.put_gfs(forecast(RUN, 6), RUN, 6)
     publish_channels(noaa)
     said = rig.configure(table(noaa, gk2a(noaa), "GFS")).opsd("check").out
-    assert "a day downloads about 9.66 GB" in said and "degraded" not in said
+    assert "a day downloads about 9.69 GB" in said and "degraded" not in said
 
 
 def test_a_provider_in_the_wrong_place_is_refused(rig):
@@ -131,4 +131,11 @@ def test_the_real_gfs_file_gives_its_own_precipitable_water(rig, real_data, chec
     theirs = real_field(real_data, "pwat", "atmosphereSingleLayer")[105:151, 95:161]
     print("TPW", np.mean(ours - theirs), np.abs(ours - theirs).mean())
     assert np.abs(ours - theirs).mean() < 1
+    for level in (850, 200):
+        ours = product["geopotential_height"].sel(
+            pressure=level, lat=np.arange(15, 61), lon=np.arange(95, 161)
+        )
+        error = ours.values - real_field(real_data, "gh", "isobaricInhPa", level)[105:151, 95:161]
+        print("height at", level, "RMSE", np.sqrt(np.nanmean(error**2)))
+        assert np.sqrt(np.nanmean(error**2)) < 5
     assert (product["quality_flag"].values & Flag.UNREFINED).all()

@@ -2,6 +2,7 @@
 
 import gzip
 import re
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from metpy.units import units
 from opsd.science import thermodynamics as thermo
 from opsd.science.convection import cape_cin, precipitable_water
 from opsd.science.grids import PRESSURE_LEVELS
+from opsd.science.stability import analyse_soundings
 
 HIGH_GROUND = 850  # hPa
 STRONG = 2500  # J/kg
@@ -96,8 +98,8 @@ def _dewpoint(pressure, mixing_ratio):
     return dewpoint
 
 
-def by_metpy(column):
-    """CAPE, CIN and TPW, with the layer next to the ground built as the product describes it."""
+def _from_the_ground(column):
+    """Pressure, temperature, and the mixing ratios of the parcel and of TPW, as the product has them."""
     above = column.pressure <= column.surface_pressure
     pressure, temperature, vapour = (values[above] for values in column[:3])
     water = vapour
@@ -107,6 +109,12 @@ def by_metpy(column):
         at_ground = thermo.mixing_ratio_from_relative_humidity(column.surface_pressure, ground, humidity)
         pressure, temperature = np.append(column.surface_pressure, pressure), np.append(ground, temperature)
         water, vapour = np.append(vapour[0], vapour), np.append(at_ground, vapour)
+    return pressure, temperature, vapour, water
+
+
+def by_metpy(column):
+    """CAPE, CIN and TPW."""
+    pressure, temperature, vapour, water = _from_the_ground(column)
     levels = pressure * units.hPa
     cape, cin = calc.surface_based_cape_cin(levels, temperature * units.K, _dewpoint(pressure, vapour))
     tpw = calc.precipitable_water(levels, _dewpoint(pressure, water))
@@ -117,6 +125,59 @@ def by_opsd(column):
     return *cape_cin(*column), precipitable_water(
         column.pressure, column.mixing_ratio, column.surface_pressure
     )
+
+
+def indices_by_metpy(column):
+    """Heights are above the ground. What MetPy cannot compute is NaN."""
+    pressure, kelvin, vapour, water = _from_the_ground(column)
+    levels, temperature, dewpoint = (
+        pressure * units.hPa,
+        (kelvin * units.K).to("degC"),
+        _dewpoint(pressure, vapour),
+    )
+    ratio = vapour * units("g/kg")
+    layers = (slice(row, row + 2) for row in range(len(levels) - 1))
+    depths = [
+        calc.thickness_hydrostatic(levels[one], temperature[one], ratio[one]).m_as("m") for one in layers
+    ]
+    heights = np.cumsum([0, *depths])
+    crossings, _ = calc.find_intersections(heights * units.m, kelvin, np.full(len(kelvin), 273.15))
+
+    def layer(bottom, top):
+        if not top < bottom <= pressure[0]:
+            return np.nan
+        bounds = {"bottom": bottom * units.hPa, "top": top * units.hPa}
+        return calc.precipitable_water(levels, _dewpoint(pressure, water), **bounds).m_as("mm")
+
+    parcel = calc.parcel_profile(levels, temperature[0], dewpoint[0])
+    sounding, is_low = (levels, temperature, dewpoint), pressure[0] >= 850
+    return {
+        "dew_point_temperature": dewpoint[1:].m_as("K"),
+        "geopotential_height": heights[1:],
+        "lifted_index": calc.lifted_index(levels, temperature, parcel).m.item(),
+        "showalter_index": calc.showalter_index(*sounding).m.item() if is_low else np.nan,
+        "k_index": calc.k_index(*sounding).m_as("degC") if is_low else np.nan,
+        "mucape": max(calc.most_unstable_cape_cin(*sounding)[0].m, 0),
+        "freezing_level": crossings.m[0] if kelvin[0] > 273.15 else np.nan,
+        "precipitable_water_low": layer(pressure[0], 850),
+        "precipitable_water_middle": layer(850, 500),
+        "precipitable_water_high": layer(500, pressure[-1]),
+    }
+
+
+def indices_by_opsd(column):
+    dewpoint = thermo.dewpoint_from_mixing_ratio(column.pressure, column.mixing_ratio)
+    return {"dew_point_temperature": dewpoint, **analyse_soundings(*column)}
+
+
+def compare_indices(columns):
+    """By name, ours and MetPy's values."""
+    pairs = defaultdict(list)
+    for column in columns:
+        ours = indices_by_opsd(column)
+        for name, theirs in indices_by_metpy(column).items():
+            pairs[name].append([np.atleast_1d(ours[name])[-np.size(theirs) :], np.atleast_1d(theirs)])
+    return {name: np.concatenate(found, axis=1) for name, found in pairs.items()}
 
 
 def sample(columns, count):

@@ -165,6 +165,7 @@ class Dispatcher:
             rerun=slot.rerun,
             publish=not slot.stays_withdrawn(number) and not instance.is_paused(slot.id.pipeline),
             request=number,
+            publisher=instance.config.publisher,
         )
 
     def _waiting(self) -> Waiting:

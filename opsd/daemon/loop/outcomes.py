@@ -39,7 +39,8 @@ def record(instance: Instance, runs: Sequence[Finished]) -> list[str]:
         # Not synced: its digest is checked before it is sent, and a lost one is made again from its scene.
         if outcome.product:
             product, data = outcome.product
-            (instance.blobs / product.sha256).write_bytes(data)
+            for sha256, file in {product.sha256: data, **outcome.outputs}.items():
+                (instance.blobs / sha256).write_bytes(file)
     with instance.ledger.transaction():
         results = [_write_down(instance, *run) for run in runs]
     for run, result in zip(runs, results, strict=True):

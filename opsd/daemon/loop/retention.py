@@ -33,7 +33,10 @@ def sweep(instance: Instance) -> None:
 def sweep_blobs(instance: Instance) -> None:
     """Keep what the store still lacks, and the scenes that live work will read."""
     since = instance.clock.now() - timedelta(days=instance.config.retention.cache_days)
-    keep = {entry.payload.get("sha256") for entry in outbox.entries(instance.ledger, Lane.STORE)}
+    owed = outbox.entries(instance.ledger, Lane.STORE)
+    keep = {entry.payload.get("sha256") for entry in owed}
+    for entry in (entry for entry in owed if entry.kind is Kind.PRODUCT):
+        keep.update(slots.outputs_in(entry.payload).values())
     keep |= inputs.unmerged(instance.ledger)
     configured = instance.config.series()
     for series in configured:

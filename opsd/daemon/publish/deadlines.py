@@ -24,6 +24,9 @@ class StoreWithDeadlines:
     def get(self, key: str) -> bytes | None:
         return self._call(key, _seconds_for(key), lambda: self._store.get(key))
 
+    def part(self, key: str, start: int, stop: int | None) -> bytes | None:
+        return self._call(key, _seconds_for(key), lambda: self._store.part(key, start, stop))
+
     def put(self, key: str, data: bytes, metadata: Mapping[str, str] | None = None) -> None:
         self._call(key, _seconds_for(key), lambda: self._store.put(key, data, metadata))
 

@@ -1,5 +1,6 @@
 """The ledger's side of publishing: what a delivery or a withdrawal changes, and who must be told."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +12,10 @@ from opsd.ledger import counters, facts, outbox, slots
 from opsd.ledger.facts import Control
 from opsd.ledger.outbox import Kind, Lane, OutboxEntry
 from opsd.ledger.slots import ProductRecord, Slot
+from opsd.pipelines import PIPELINES
 from opsd.processing import keys
 from opsd.series import UNDATED, Series
-from opsd.times import format_time
+from opsd.times import HOUR, format_time
 
 log = structlog.get_logger()
 # Of `latest.json` and the webhook's documents.
@@ -96,7 +98,10 @@ def _notify(instance: Instance, entry: OutboxEntry, document: dict[str, Any]) ->
 
 def _document(instance: Instance, slot: Slot) -> dict[str, Any]:
     key = keys.product_key(*slot.id)
-    shown = {"revision", "sha256", "model", "degraded"}
+    shown = {"revision", "sha256", "model", "degraded", "unverified", "overridden"}
+    outputs = slots.outputs_in(slot.product.metadata()) if slot.product else {}
+    traits = json.loads(slot.product.traits) if slot.product else None
+    ended = PIPELINES[slot.id.pipeline].calendar.following(slot.id.slot)
     return {
         "format_version": FORMAT_VERSION,
         "event": "published",
@@ -106,5 +111,8 @@ def _document(instance: Instance, slot: Slot) -> dict[str, Any]:
         "key": key,
         "url": f"{instance.config.store_location.url.rstrip('/')}/{key}",
         **(slot.product.model_dump(include=shown) if slot.product else {}),
+        "outputs": {output: keys.output_key(key, output) for output in outputs},
+        "simulated": traits and traits["simulated"],
+        "backfill": slot.published and slot.published >= ended + HOUR,
         "published": slot.published and format_time(slot.published),
     }

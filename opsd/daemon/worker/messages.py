@@ -16,7 +16,7 @@ from opsd.pipelines import PIPELINES
 from opsd.processing.files import FileResult
 from opsd.registry.bundle import Bundle
 from opsd.series import SlotId
-from opsd.settings.base import Location, PipelineSettings
+from opsd.settings.base import Location, PipelineSettings, Publisher
 
 
 class Task(StrEnum):
@@ -69,6 +69,7 @@ class Job:
     rerun: bool = False
     publish: bool = True
     request: int | None = None
+    publisher: Publisher = field(default_factory=Publisher)
 
     @property
     def pipeline(self) -> Pipeline[Any]:
@@ -82,6 +83,8 @@ class Outcome:
     files: dict[str, FileResult] = field(default_factory=dict)
     scenes: dict[SlotId, tuple[SceneRecord, bytes]] = field(default_factory=dict)
     product: tuple[ProductRecord, bytes] | None = None
+    # The product's other forms, by their SHA-256.
+    outputs: dict[str, bytes] = field(default_factory=dict)
     picture: bytes | None = None
     # From an ingest: the slots to make again, and the newest observation.
     slots: set[datetime] = field(default_factory=set)

@@ -3,6 +3,7 @@
 import hashlib
 import traceback
 from collections.abc import Callable
+from urllib.parse import urlencode
 
 import xarray as xr
 
@@ -18,6 +19,7 @@ from opsd.processing.archive import Archive
 from opsd.processing.files import FileReader
 from opsd.processing.fingerprints import no_model_advice, product_fingerprint, product_recipe, scene_recipe
 from opsd.processing.ingest import ingest
+from opsd.processing.product_files import netcdf_of, output_of
 from opsd.registry.bundle import choose_model
 
 
@@ -103,7 +105,8 @@ def _make(job: Job, scenes: Scenes, reader: FileReader, outcome: Outcome) -> Res
         return Result.UNCHANGED
 
     with reader.stage("write"):
-        data = to_bytes(product)
+        data = netcdf_of(product, job.settings, job.publisher)
+        outputs = _encode_outputs(job, product, outcome)
     described = ProductRecord(
         sha256=hashlib.sha256(data).hexdigest(),
         recipe=recipe,
@@ -118,9 +121,26 @@ def _make(job: Job, scenes: Scenes, reader: FileReader, outcome: Outcome) -> Res
         filled=product.attrs.get("filled_share"),
         drift=product.attrs.get("drift_share"),
         measured=_measured(job, product),
+        outputs=outputs,
+        overridden=is_overridden,
     )
     outcome.product = described, data
     return Result.PRODUCT
+
+
+def _encode_outputs(job: Job, product: xr.Dataset, outcome: Outcome) -> str:
+    """Gives `ProductRecord.outputs`. The NetCDF is the record, and goes out even if one of them fails."""
+    digests: dict[str, str] = {}
+    for output in job.settings.outputs:
+        try:
+            data = output_of(product, output, job.publisher)
+        except Exception as error:
+            outcome.note = "; ".join(filter(None, [outcome.note, f"no {output}: {describe(error)}"]))
+            outcome.traceback = traceback.format_exc()
+            continue
+        digests[output] = hashlib.sha256(data).hexdigest()
+        outcome.outputs[digests[output]] = data
+    return urlencode(digests)
 
 
 def _measured(job: Job, product: xr.Dataset) -> str:

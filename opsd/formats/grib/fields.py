@@ -22,6 +22,8 @@ class Field:
     # Values outside this range, in the field's SI unit, are taken as missing.
     lowest: float
     highest: float
+    # A forecast serves without it.
+    optional: bool = False
 
     def takes(self, level: int) -> bool:
         return self.levels[0] <= level <= self.levels[-1]
@@ -31,6 +33,7 @@ TEMPERATURE = Field("t", "isobaricInhPa", "temperature", STANDARD_LEVELS, 150, 3
 # Packing and a model's own numerics leave values a little below zero.
 SPECIFIC_HUMIDITY = Field("q", "isobaricInhPa", "specific humidity", STANDARD_LEVELS, -1e-4, 0.05)
 SURFACE_PRESSURE = Field("sp", "surface", "surface pressure", (0,), 30_000, 115_000)
+HEIGHT_AT_500 = Field("gh", "isobaricInhPa", "height of 500 hPa", (500,), 4_000, 6_500, optional=True)
 POTENTIAL_VORTICITY = Field("pv", "isobaricInhPa", "potential vorticity", (50, 550), -0.1, 0.1)
 # The level is in 1e-9 K m2 kg-1 s-1.
 PRESSURE_AT_2_PVU = Field("pres", "potentialVorticity", "pressure at 2 PVU", (2000,), 2_000, 110_000)
@@ -46,7 +49,7 @@ AT_POINTS = {
     NORTHWARD_WIND: ("northward_wind", "m s-1"),
     SURFACE_PRESSURE: ("surface_pressure", "Pa"),
 }
-FIELDS = (TEMPERATURE, SPECIFIC_HUMIDITY, POTENTIAL_VORTICITY, PRESSURE_AT_2_PVU, *AT_POINTS)
+FIELDS = (TEMPERATURE, SPECIFIC_HUMIDITY, HEIGHT_AT_500, POTENTIAL_VORTICITY, PRESSURE_AT_2_PVU, *AT_POINTS)
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ def lacking(fields: Iterable[Field], messages: Iterable[Message]) -> list[str]:
     """The fields of which a needed level is not among the messages, in words."""
     present = {(message.field, message.level) for message in messages}
     incomplete = (field for field in fields if any((field, level) not in present for level in field.levels))
-    return [field.meaning for field in incomplete]
+    return [field.meaning for field in incomplete if not field.optional]
 
 
 def steps_around(moment: datetime, fields: Sequence[Field], run: Sequence[Message]) -> dict[datetime, float]:

@@ -11,7 +11,7 @@ from opsd.pipelines.profiles.columns import PRESSURE, SHAPE, VARIABLES, Columns,
 from opsd.pipelines.profiles.consistency import reconcile
 from opsd.pipelines.profiles.model.refiner import Model, refined_levels
 from opsd.pipelines.profiles.pipeline import CHANNELS
-from opsd.pipelines.profiles.product import SCHEMA, Flag, diagnostics, product_dataset
+from opsd.pipelines.profiles.product import SCHEMA, Flag, diagnostics, forecasters_fields, product_dataset
 from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.registry.bundle import Bundle
 from opsd.science.thermodynamics import relative_humidity_from_mixing_ratio
@@ -40,6 +40,7 @@ def infer(scene: xr.Dataset, model: Model | None, settings: ProfileSettings) -> 
     fields = {
         **dict(zip(VARIABLES, profiles, strict=True)),
         **derived,
+        **forecasters_fields(profiles, columns, scene),
         "cape_unrefined": derived_unrefined["cape"],
         "air_temperature_adjustment": profiles[0] - unrefined[0],
         "relative_humidity_adjustment": profiles[2] - unrefined[2],

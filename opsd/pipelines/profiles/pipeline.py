@@ -5,7 +5,7 @@ from opsd.contract.intake import FORECAST, Granule, GranuleReader, Granules, Inp
 from opsd.contract.pipeline import Pipeline
 from opsd.contract.serving import Plotting, Serving
 from opsd.contract.training import Evaluation, References, Training
-from opsd.formats.grib.fields import SPECIFIC_HUMIDITY, SURFACE_PRESSURE, TEMPERATURE
+from opsd.formats.grib.fields import HEIGHT_AT_500, SPECIFIC_HUMIDITY, SURFACE_PRESSURE, TEMPERATURE
 from opsd.imagers.ami_names import parse_ami_name
 from opsd.pipelines import image_history
 from opsd.pipelines.profiles.settings import ProfileSettings
@@ -14,7 +14,9 @@ from opsd.series import HOURLY
 CHANNELS = ("sw038", "wv063", "wv069", "wv073", "ir087", "ir096", "ir105", "ir112", "ir123", "ir133")
 CLOUD_MASK = "cld"
 PROFILES = "tqprof"
-FIELDS = (TEMPERATURE, SPECIFIC_HUMIDITY, SURFACE_PRESSURE)
+# A scene's variable, if a forecast has given the height of 500 hPa.
+ANCHOR = "height_at_500"
+FIELDS = (TEMPERATURE, SPECIFIC_HUMIDITY, SURFACE_PRESSURE, HEIGHT_AT_500)
 
 
 def identify(name: str, settings: ProfileSettings) -> Granule | None:
@@ -83,7 +85,7 @@ PIPELINE = Pipeline(
     compose=image_history.compose,
     grib_fields=FIELDS,
     prepare_version=1,
-    algorithm_version=1,
+    algorithm_version=2,
     scene_settings=frozenset({"south", "north", "west", "east"}),
     product_settings=frozenset(),
     needs_model=False,

@@ -17,7 +17,7 @@ from opsd.imagers.ami import LONGITUDE, read_channel
 from opsd.imagers.ami_level2 import read_cloud_mask, read_profiles
 from opsd.pipelines.forecasts import read_forecast
 from opsd.pipelines.imagery import imagery_scene
-from opsd.pipelines.profiles.pipeline import CHANNELS, CLOUD_MASK, FIELDS, PROFILES
+from opsd.pipelines.profiles.pipeline import ANCHOR, CHANNELS, CLOUD_MASK, FIELDS, PROFILES
 from opsd.pipelines.profiles.settings import ProfileSettings
 from opsd.science.grids import PRESSURE_LEVELS, Grid, profile_grid
 from opsd.times import format_time
@@ -74,6 +74,8 @@ def assemble(
     )
     if CLOUD_MASK in parts:
         fields["cloud_mask"] = parts[CLOUD_MASK][CLOUD_MASK].values
+    if ANCHOR in parts.get(FORECAST, ()):
+        fields[ANCHOR] = parts[FORECAST][ANCHOR].values
     if PROFILES in parts:
         fields |= {name: parts[PROFILES][name].values for name in _PROFILES}
         scan, run = parts[PROFILES].attrs["scan"], None
@@ -103,6 +105,9 @@ def make_scene(
         scene[name] = packed(profile, *packing) if packing else profile.astype(np.float16).astype(np.float32)
     cloud = fields.get("cloud_mask", _missing(*grid.shape)).astype(np.float32)
     scene["cloud_mask"] = ("lat", "lon"), cloud, {"standard_name": "cloud_binary_mask", "units": "1"}
+    if ANCHOR in fields:
+        attrs = {"standard_name": "geopotential_height", "units": "m"}
+        scene[ANCHOR] = ("lat", "lon"), fields[ANCHOR].astype(np.float32), attrs
     if run:
         attrs = {"standard_name": "surface_air_pressure", "units": "hPa"}
         scene["surface_pressure"] = ("lat", "lon"), fields["surface_pressure"].astype(np.float32), attrs
@@ -112,12 +117,15 @@ def make_scene(
 
 
 def _read_forecast(path: Path, granule: Granule, grid: Grid) -> xr.Dataset:
-    temperature, humidity, surface = read_forecast(path, granule.start, granule.slot, FIELDS, grid).values()
+    forecast = read_forecast(path, granule.start, granule.slot, FIELDS, grid)
+    temperature, humidity, surface, height = forecast.values()
     levels = sorted(temperature.keys() & humidity.keys())
     stacks = (np.stack([field[level] for level in levels]) for field in (temperature, humidity))
     profiles = profiles_from(levels, *stacks)
     part = xr.Dataset({name: (("pressure", "lat", "lon"), values) for name, values in profiles.items()})
     part["surface_pressure"] = ("lat", "lon"), surface[0] / 100
+    if height:
+        part[ANCHOR] = ("lat", "lon"), height[500]
     return part.assign_attrs(run=format_time(granule.start))
 
 

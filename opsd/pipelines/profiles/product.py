@@ -10,11 +10,13 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from opsd.contract.product import TIME_ATTRS, Variable, build_product, quality_flag
-from opsd.pipelines.profiles.columns import VARIABLES, Floats
+from opsd.pipelines.profiles.columns import PRESSURE, VARIABLES, Columns, Floats
 from opsd.pipelines.profiles.consistency import HUMIDITY_PACKING, TEMPERATURE_PACKING
+from opsd.pipelines.profiles.pipeline import ANCHOR
 from opsd.science.convection import PARCEL, TPW_METHOD, cape_cin, precipitable_water
 from opsd.science.grids import PRESSURE_LEVELS, Grid
-from opsd.science.thermodynamics import SURFACE_PRESSURE_METHOD
+from opsd.science.stability import LAYERS, MOST_UNSTABLE_PARCEL, analyse_soundings
+from opsd.science.thermodynamics import SURFACE_PRESSURE_METHOD, dewpoint_from_mixing_ratio
 
 
 class Flag(IntFlag):
@@ -37,6 +39,10 @@ _PRESSURE_AXIS = ("pressure", PRESSURE_LEVELS, _PRESSURE | {"positive": "down"})
 _PROFILE = ("pressure", "lat", "lon")
 _FORECAST_SURFACE = "the forecast's own, interpolated bilinearly"
 _CAPE = "atmosphere_convective_available_potential_energy"
+_ON_SCALE = {"units_metadata": "temperature: on_scale"}
+_DIFFERENCE = {"units_metadata": "temperature: difference"}
+_ABOVE_SEA_LEVEL = "geopotential_height", "freezing_level"
+_HEIGHTS = "above sea level, by the hypsometric equation, from where the attribute heights_from says"
 # The limits are wider than any observed value.
 SCHEMA = {
     "air_temperature": _flagged(
@@ -46,7 +52,7 @@ SCHEMA = {
         dims=_PROFILE,
         packing=TEMPERATURE_PACKING,
         limits=(150, 350),
-        attrs={"units_metadata": "temperature: on_scale"},
+        attrs=_ON_SCALE,
     ),
     "mixing_ratio": _flagged(
         "water vapour mixing ratio", "g kg-1", "humidity_mixing_ratio", dims=_PROFILE, limits=(0, 60)
@@ -93,12 +99,54 @@ SCHEMA = {
         packing=(1, 0),
         attrs={"parcel": PARCEL},
     ),
+    "dew_point_temperature": _flagged(
+        "dew point",
+        "K",
+        "dew_point_temperature",
+        dims=_PROFILE,
+        packing=TEMPERATURE_PACKING,
+        attrs=_ON_SCALE,
+    ),
+    "geopotential_height": _flagged(
+        "geopotential height",
+        "m",
+        "geopotential_height",
+        dims=_PROFILE,
+        packing=(1, 0),
+        attrs={"comment": _HEIGHTS},
+    ),
+    "freezing_level": _flagged(
+        "height of the lowest 0 degC level",
+        "m",
+        "freezing_level_altitude",
+        packing=(1, 0),
+        attrs={"comment": f"{_HEIGHTS}; missing where the air at the ground is freezing"},
+    ),
+    "lifted_index": _flagged("lifted index of the surface parcel", "K", packing=(0.01, 0), attrs=_DIFFERENCE),
+    "showalter_index": _flagged(
+        "Showalter index", "K", "atmosphere_stability_showalter_index", packing=(0.01, 0), attrs=_DIFFERENCE
+    ),
+    "k_index": _flagged(
+        "K index", "degC", "atmosphere_stability_k_index", packing=(0.01, 0), attrs=_ON_SCALE
+    ),
+    "mucape": _flagged(
+        "convective available potential energy of the most unstable parcel",
+        "J kg-1",
+        _CAPE,
+        packing=(1, 0),
+        limits=(0, 15_000),
+        attrs={"parcel": MOST_UNSTABLE_PARCEL},
+    ),
+    **{
+        name: _flagged(f"precipitable water {extent}", "mm", packing=(0.01, 0), limits=(0, 150))
+        for name, extent in LAYERS.items()
+    },
     "air_temperature_adjustment": _flagged(
         "refined minus unrefined air temperature",
         "K",
         dims=_PROFILE,
         packing=(TEMPERATURE_PACKING[0], 0),
-        attrs={"units_metadata": "temperature: difference"},
+        attrs=_DIFFERENCE,
     ),
     "relative_humidity_adjustment": _flagged(
         "refined minus unrefined relative humidity", "%", dims=_PROFILE, packing=HUMIDITY_PACKING
@@ -132,9 +180,28 @@ def diagnostics(profiles: Floats, surface_pressure: Floats) -> dict[str, Floats]
         "cape": cape,
         "cin": cin,
     }
-    for name, values in fields.items():
-        values[SCHEMA[name].outside(values)] = np.nan
-    return {name: SCHEMA[name].array(name, values[None]).values[0] for name, values in fields.items()}
+    possible = _possible(fields)
+    return {name: SCHEMA[name].array(name, values[None]).values[0] for name, values in possible.items()}
+
+
+def forecasters_fields(profiles: Floats, columns: Columns, scene: xr.Dataset) -> dict[str, Floats]:
+    """Dew point, heights and the indices of convection, which no model is judged by."""
+    temperature, mixing_ratio, _ = profiles
+    fields = analyse_soundings(PRESSURE_LEVELS, temperature, mixing_ratio, columns.surface_pressure)
+    ground: Floats | float = columns.feature("elevation")
+    if ANCHOR in scene:
+        ground = scene[ANCHOR].values.ravel() - fields["geopotential_height"][PRESSURE_LEVELS == 500][0]
+    elif "forecast_run" in scene.attrs:
+        # A forecast's surface pressure is of its own terrain, which may be hundreds of metres from ours.
+        ground = np.nan
+    for name in _ABOVE_SEA_LEVEL:
+        fields[name] += ground
+    dewpoint = np.minimum(dewpoint_from_mixing_ratio(PRESSURE, mixing_ratio), temperature)
+    return {"dew_point_temperature": dewpoint, **_possible(fields)}
+
+
+def _possible(fields: Mapping[str, Floats]) -> dict[str, Floats]:
+    return {name: np.where(SCHEMA[name].outside(values), np.nan, values) for name, values in fields.items()}
 
 
 def product_dataset(
@@ -151,6 +218,7 @@ def product_dataset(
         "source": "KMA's AMI Atmospheric Profile (AAP) retrieval, regridded; see the attribute refinement",
         "first_guess": "aap",
         "parcel": PARCEL,
+        "heights_from": "the terrain, with 1013.25 hPa at sea level",
         "surface_pressure_method": SURFACE_PRESSURE_METHOD,
     }
     product = build_product(SCHEMA, gridded, coords, attrs)
@@ -162,5 +230,8 @@ def product_dataset(
             "first_guess": "forecast",
             "forecast_run": run,
             "surface_pressure_method": _FORECAST_SURFACE,
+            "heights_from": "none: the forecast lacks the height of 500 hPa",
         }
+    if ANCHOR in scene:
+        product.attrs["heights_from"] = "the forecast's height of 500 hPa"
     return product

@@ -98,6 +98,7 @@ class StationSettings(PointSettings):
     # Filled in from the table's name. It becomes part of keys and paths.
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
     elevation: float = Field(ge=-500, le=9000)
+    wigos_id: str | None = Field(default=None, pattern=r"^0-\d{1,5}-\d{1,5}-[A-Za-z0-9]{1,16}$")
     # The logger's clock is one of these two.
     utc_offset: str | None = Field(default=None, pattern=r"^[+-](0\d|1[0-4]):[0-5]\d$")
     timezone: str | None = None
@@ -166,3 +167,7 @@ class StationSettings(PointSettings):
     @property
     def reading(self) -> Options:
         return Options(self.time_column, self.date_order, self.where, self.timezone, self.ignore_file_offset)
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        return {"wigos_id": self.wigos_id} if self.wigos_id else {}

@@ -23,6 +23,8 @@ PRESSURE_RANGE = 40, 700
 _UNCERTAINTY_RANGE = 0.1, 300
 _NEAR_CELLS = 3
 _MOST_CLIPPED_SHARE = 0.1
+# In hPa/km. The paper calls a gradient strong beyond this.
+STEEP_GRADIENT = 0.15
 
 
 class Flag(IntFlag):
@@ -66,12 +68,20 @@ FIELDS = {
     ),
     "flight_level": Variable(
         "flight level of the tropopause",
-        "100 ft",
+        "hft",
         packing=(0.1, 0),
         attrs={
             "comment": "pressure altitude in the ICAO standard atmosphere",
             "ancillary_variables": "quality_flag",
         },
+    ),
+    "flight_level_lower": Variable("lower end of the flight level's 90 % interval", "hft", packing=(0.1, 0)),
+    "flight_level_upper": Variable("upper end of the flight level's 90 % interval", "hft", packing=(0.1, 0)),
+    "steep_gradient": Variable(
+        f"1 where the tropopause slopes by over {STEEP_GRADIENT} hPa/km to the north or south, else 0",
+        "1",
+        packing=(1 / 64, 0),
+        attrs={"comment": "Clear-air turbulence is more likely there. This is no forecast of turbulence."},
     ),
 }
 _PARTS = {
@@ -127,11 +137,19 @@ def infer(scene: xr.Dataset, loaded: Loaded | None, settings: TropopauseSettings
         Flag.CLIMATOLOGY: cells.get(CLIMATOLOGY, False),
     }
     absences = {Flag.MISSING_INPUT: True, Flag.TOO_OBLIQUE: ~found.in_view}
+    sigma = np.where(missing, np.nan, uncertainty.clip(*_UNCERTAINTY_RANGE))
+    lower, upper = ((pressure + sign * Z90 * sigma).clip(*PRESSURE_RANGE) for sign in (1, -1))
+    gradient = (
+        FIELDS["meridional_gradient"].array("meridional_gradient", meridional_gradient(pressure)).values
+    )
     fields = {
         "tropopause_pressure": pressure,
-        "tropopause_pressure_uncertainty": np.where(missing, np.nan, uncertainty.clip(*_UNCERTAINTY_RANGE)),
-        "meridional_gradient": meridional_gradient(pressure),
+        "tropopause_pressure_uncertainty": sigma,
+        "meridional_gradient": gradient,
         "flight_level": flight_level_from_pressure(pressure),
+        "flight_level_lower": flight_level_from_pressure(lower),
+        "flight_level_upper": flight_level_from_pressure(upper),
+        "steep_gradient": np.where(np.isnan(gradient), np.nan, np.abs(gradient) > STEEP_GRADIENT),
         IMAGER: np.full_like(pressure, np.nan),
         **{name: found.fields[name][0].clip(*PRESSURE_RANGE) for name in _PARTS if name in found.fields},
         "quality_flag": np.where(missing, flags_where(absences), flags_where(cautions)).astype(np.int16),
@@ -163,7 +181,7 @@ def validate(product: xr.Dataset) -> None:
         if not np.isnan(values[missing]).all():
             raise BadProductError(f"{name} has a value where there was no input")
         # A gradient needs its neighbours too.
-        excused = Flag.MISSING_INPUT | (Flag.NEAR_MISSING_INPUT if name == "meridional_gradient" else 0)
+        excused = Flag.MISSING_INPUT | (Flag.NEAR_MISSING_INPUT if name.endswith("gradient") else 0)
         if not np.isfinite(values[~has(flags, excused)]).all():
             raise BadProductError(f"{name} lacks a value where the input was whole; check the model")
     low, high = PRESSURE_RANGE

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from opsd.contract.product import has
-from opsd.learning.maps import MAP_KEY, nearest_cell, shade
+from opsd.learning.maps import HALO, MAP_KEY, nearest_cell, shade
 from opsd.learning.scores import Z90
 from opsd.pipelines.tropopause.fields import Floats, meridional_gradient
-from opsd.pipelines.tropopause.infer import Flag
+from opsd.pipelines.tropopause.infer import STEEP_GRADIENT, Flag
 from opsd.pipelines.tropopause.settings import NO_SATELLITE
 from opsd.science.grids import Grid
 
@@ -44,7 +44,8 @@ def draw_tropopause(axes: Axes, grid: Grid, pressure: Floats, title: str) -> Any
     """Contours of pressure over its shaded gradient, on one scale for all hours."""
     image = shade(axes, grid, meridional_gradient(pressure), title, cmap="RdBu_r", vmin=-0.6, vmax=0.6)
     contours = axes.contour(grid.lon, grid.lat, pressure, np.arange(50, 701, 25), colors="k", linewidths=0.6)
-    axes.clabel(contours, fmt="%d", fontsize=7)
+    for label in axes.clabel(contours, fmt="%d", fontsize=8):
+        label.set_path_effects(HALO)
     return image
 
 
@@ -58,7 +59,7 @@ def _product(product: xr.Dataset, cell: xr.Dataset | None) -> tuple[Figure, list
     levels = product["flight_level"].values
     meshes = {
         GRADIENT_LABEL: draw_tropopause(main, grid, pressure, title),
-        "FL": shade(level, grid, levels, "Flight level", cmap="cividis", vmin=250, vmax=550),
+        "FL": shade(level, grid, levels, "Flight level", cmap="viridis", vmin=250, vmax=550),
         "hPa": shade(doubt, grid, sigma, "Uncertainty (one sigma)", cmap="Purples", vmin=0),
     }
     for label, mesh in meshes.items():
@@ -66,7 +67,10 @@ def _product(product: xr.Dataset, cell: xr.Dataset | None) -> tuple[Figure, list
         figure.colorbar(mesh, bar, label=label, extend="neither" if mesh.axes is doubt else "both")
     rows, columns = np.nonzero(has(product["quality_flag"].values, _DOUBTFUL))
     main.plot(grid.lon[columns], grid.lat[rows], "kx", markersize=3, markeredgewidth=0.5)
-    notes = [f"Label: {product.attrs['label']}. Crosses: flagged cells. {MAP_KEY}"]
+    steepness = np.nan_to_num(np.abs(product["meridional_gradient"].values))
+    level.contour(grid.lon, grid.lat, steepness, [STEEP_GRADIENT], colors="red", linewidths=1)
+    key = f"Crosses: flagged cells. Red: gradient of {STEEP_GRADIENT} hPa/km. {MAP_KEY}"
+    notes = [f"Label: {product.attrs['label']}. {key}"]
     if cell is not None:
         notes.insert(0, _reading(cell))
     figure.text(0.5, 0.015, "\n".join(notes), ha="center", fontsize=9, parse_math=False)
@@ -79,9 +83,10 @@ def _reading(cell: xr.Dataset) -> str:
     if np.isnan(value["tropopause_pressure"]):
         return f"{place}: no value"
     reach = Z90 * value["tropopause_pressure_uncertainty"]
-    return (
-        f"{place}: {value['tropopause_pressure']:.0f} ± {reach:.0f} hPa (90 %), FL{value['flight_level']:.0f}"
-    )
+    pressure = f"{value['tropopause_pressure']:.0f} ± {reach:.0f} hPa (90 %)"
+    ends = [f"FL{value[name]:.0f}" for name in ("flight_level_lower", "flight_level_upper") if name in value]
+    interval = f" ({' to '.join(ends)})" if ends else ""
+    return f"{place}: {pressure}, FL{value['flight_level']:.0f}{interval}"
 
 
 def _scene(scene: xr.Dataset) -> tuple[Figure, list[Axes]]:

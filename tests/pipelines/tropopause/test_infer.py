@@ -4,6 +4,8 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
+from metpy.calc import pressure_to_height_std
+from metpy.units import units
 from pyorbital.orbital import get_observer_look
 
 from opsd.errors import BadProductError
@@ -36,7 +38,8 @@ def test_the_product_passes_the_cf_check_and_survives_writing(scene, bundle, tmp
     (tmp_path / "product.nc").write_bytes(data)
     check_cf(tmp_path / "product.nc")
     assert values_digest(from_bytes(data)) == values_digest(product)
-    assert set(product.data_vars) == {*FIELDS, "tropopause_pressure_imager", "quality_flag"}
+    aviation = "flight_level_lower", "flight_level_upper", "steep_gradient"
+    assert set(product.data_vars) == {*FIELDS, *aviation, "tropopause_pressure_imager", "quality_flag"}
     assert product.attrs["label"] == "GFS 2-PVU surface"
 
 
@@ -196,3 +199,15 @@ def test_a_bundle_with_another_feature_order_is_refused(site_bundle):
     details = manifest.details | {"features": manifest.details["features"][::-1]}
     with pytest.raises(BadBundleError, match="its inputs are"):
         load_model(replace(site_bundle, manifest=manifest.model_copy(update={"details": details})))
+
+
+def test_the_flight_levels_interval_and_the_steep_zones_follow_from_the_pressure(scene, model):
+    product = infer(scene, model, SETTINGS)
+    pressure, sigma = (product[f"tropopause_pressure{end}"].values for end in ("", "_uncertainty"))
+    for name, end in (("lower", pressure + 1.645 * sigma), ("upper", pressure - 1.645 * sigma)):
+        # MetPy's standard atmosphere has no stratosphere.
+        low = end > 227
+        feet = pressure_to_height_std(end[low] * units.hPa).m_as("ft")
+        assert low.any() and product[f"flight_level_{name}"].values[low] == pytest.approx(feet / 100, abs=0.5)
+    steep = product["steep_gradient"] == 1
+    assert steep.any() and steep.equals(abs(product["meridional_gradient"]) > 0.15)

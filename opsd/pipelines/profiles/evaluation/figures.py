@@ -12,7 +12,7 @@ from opsd.learning.figures import draw_boxes, draw_scatter, panel_grid, signed_c
 from opsd.learning.maps import draw_map
 from opsd.pipelines.profiles.columns import FEATURES, SHAPE, SURFACE_FEATURES
 from opsd.pipelines.profiles.evaluation.held_out import DERIVED, SYMBOLS, Trial
-from opsd.pipelines.profiles.plot import pressure_axis
+from opsd.pipelines.profiles.skew_t import pressure_axis
 from opsd.pipelines.profiles.training.matchups import MIN_CAPE
 from opsd.science.grids import PRESSURE_LEVELS
 
