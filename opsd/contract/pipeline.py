@@ -61,8 +61,6 @@ class Pipeline(Generic[S]):
     product_settings: frozenset[str]
     # False where a useful product can be made without a model.
     needs_model: bool
-    # Whether the settings let a bundle serve at all. Its validity for each scene is checked besides.
-    accepts: Callable[[Bundle, S], bool] = lambda bundle, settings: True
     # The surface that the settings ask for in so many words. The daemon changes to no other by itself.
     chosen_surface: Callable[[S], str | None] = lambda settings: None
     # Gives a loaded model what it has earned at the site, before it serves.
@@ -93,12 +91,10 @@ class Pipeline(Generic[S]):
         return Series(self.name, self.station_of(settings) if self.station_of else "")
 
     def usable(self, bundles: Iterable[Bundle], settings: S) -> list[Bundle]:
-        """Those that may serve some scene of the series with these settings, in their order."""
+        """Those that may serve some scene of the series, in their order."""
         station = self.series(settings).station
         return [
             bundle
             for bundle in bundles
-            if bundle.manifest.pipeline == self.name
-            and bundle.manifest.validity.station in (None, station)
-            and self.accepts(bundle, settings)
+            if bundle.manifest.pipeline == self.name and bundle.manifest.validity.station in (None, station)
         ]

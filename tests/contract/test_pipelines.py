@@ -141,15 +141,6 @@ def test_a_scene_holds_the_best_set_of_files_that_is_there(rig):
         assert rig.product(NOON, "toy").number == expected
 
 
-def test_a_model_that_the_settings_refuse_does_not_serve(rig, monkeypatch):
-    refusing = replace(PIPELINES["tropopause"], accepts=lambda bundle, settings: False)
-    monkeypatch.setitem(PIPELINES, "tropopause", refusing)
-    (path,) = rig.deliver()
-    rig.run()
-    assert rig.explain()["state"] == "no_model"
-    assert "no model" in rig.opsd("process", "tropopause", path, "--out", rig.folder / "out", status=1).err
-
-
 def test_a_declaration_that_names_an_unknown_setting_is_refused():
     with pytest.raises(TypeError, match="no setting scael"):
         replace(toy.PIPELINE, product_settings=frozenset({"scael"}))
