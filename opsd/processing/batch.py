@@ -43,7 +43,14 @@ def prepare_files(
     with TemporaryDirectory() as folder:
         hours = _by_slot(pipeline, others, settings) if others else ()
         forecasts = extract_files(gribs, pipeline.grib_fields, hours, settings, Path(folder))
-        yield from _scenes(pipeline, [*others, *forecasts], settings, least)
+        try:
+            yield from _scenes(pipeline, [*others, *forecasts], settings, least)
+        except OpsdError as error:
+            # The user knows only the files that the forecast was taken from.
+            url, _, cause = str(error).partition(": ")
+            if Path(url) in forecasts:
+                raise OpsdError(f"{', '.join(map(str, gribs))}: {cause}") from None
+            raise
 
 
 def _scenes(

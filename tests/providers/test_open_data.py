@@ -82,6 +82,16 @@ def test_the_published_forecast_is_gfs_own_surface(rig, real_data):
     rig.opsd("plot", rig.folder / "tropopause_20221108T0000Z.nc", "--out", rig.folder / "map.png")
 
 
+@pytest.mark.parametrize(
+    ("pascals", "cause"), [(200.0, "must be in SI units"), (95_000.0, "outside 40 to 700 hPa")]
+)
+def test_an_impossible_forecast_is_refused_by_the_users_name_for_it(rig, pascals, cause):
+    path = rig.folder / "ours.grb"
+    path.write_bytes(forecast(NOON - 6 * HOUR, 6, tropopause=pascals, lat=(42, 24), lon=(68, 106))[0])
+    said = rig.configure().opsd("process", "tropopause", path, "--out", rig.folder, status=1).err
+    assert said.startswith(f"opsd: {path}: ") and cause in said
+
+
 def test_with_no_granule_the_forecast_is_published_and_the_feed_still_alerts(rig, noaa):
     table = (
         f'[tropopause]\nsources = ["in"]\nforecasts = [{{ provider = "gfs", endpoint_url = "{noaa.url}" }}]\n'

@@ -18,6 +18,8 @@ from opsd.science.grids import Grid
 MAX_STEP_DEGREES = 1.26
 # A global grid of 0.1 degrees has 6.5 million.
 MAX_NODES = 30_000_000
+# More than this means a wrong unit, and not a few stray values.
+_MOST_IMPOSSIBLE_SHARE = 0.1
 _FIELDS = {(field.name, field.surface): field for field in FIELDS}
 _ERA5T = "0005"
 # ecCodes' own marker, 9999, is a pressure that the tropopause can have.
@@ -50,7 +52,14 @@ def read_on_grid(path: Path, message: Message, grid: Grid) -> NDArray[np.float32
     with _decoding(), path.open("rb") as stream:
         stream.seek(message.offset)
         values, lat, lon = _decode(_open(stream.read(message.length)))
-    values[(values < message.field.lowest) | (values > message.field.highest)] = np.nan
+    field = message.field
+    impossible = (values < field.lowest) | (values > field.highest)
+    if impossible.sum() > _MOST_IMPOSSIBLE_SHARE * np.isfinite(values).sum():
+        cause = (
+            f"its {field.meaning} is outside {field.lowest:g} to {field.highest:g}; GRIB must be in SI units"
+        )
+        raise BadInputError(Refusal.IMPLAUSIBLE, cause)
+    values[impossible] = np.nan
     rows, columns = brackets(lat, grid.lat, MAX_STEP_DEGREES), brackets(lon, grid.lon, MAX_STEP_DEGREES)
     window = values[None, span(*rows[:2]), span(*columns[:2])]
     return blend(blend(window, 1, *rows), 2, *columns)[0]

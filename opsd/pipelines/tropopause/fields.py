@@ -15,6 +15,8 @@ Mask = NDArray[np.bool_]
 
 # Beyond this many degrees a pixel is three times as long as at nadir, and high cloud is half a cell astray.
 MAX_ZENITH = 70
+# Wider than any tropopause that a reanalysis gives, in hPa.
+PRESSURE_RANGE = 40, 700
 TERRAIN = ("elevation", "northward_slope", "eastward_slope", "roughness")
 _KM_PER_DEGREE = 6371 * np.pi / 180
 _PARTS = 5

@@ -9,7 +9,7 @@ from opsd.contract.product import TIME_ATTRS, Variable, build_product, flags_whe
 from opsd.errors import BadProductError
 from opsd.learning.scores import Z90
 from opsd.pipelines.tropopause.estimates import Loaded, estimate
-from opsd.pipelines.tropopause.fields import meridional_gradient, near
+from opsd.pipelines.tropopause.fields import PRESSURE_RANGE, meridional_gradient, near
 from opsd.pipelines.tropopause.model.site_model import SiteModel
 from opsd.pipelines.tropopause.pipeline import ON_TIME
 from opsd.pipelines.tropopause.settings import CLIMATOLOGY, COMBINED, FORECAST, IMAGER, TropopauseSettings
@@ -18,8 +18,6 @@ from opsd.science.grids import Grid
 from opsd.science.thermodynamics import flight_level_from_pressure
 from opsd.times import parse_time
 
-# Wider than any tropopause that a reanalysis gives, in hPa.
-PRESSURE_RANGE = 40, 700
 _UNCERTAINTY_RANGE = 0.1, 300
 _NEAR_CELLS = 3
 _MOST_CLIPPED_SHARE = 0.1
@@ -40,6 +38,7 @@ class Flag(IntFlag):
     SUSPECT_IMAGE = 512
     FORECAST_ONLY = 1024
     CLIMATOLOGY = 2048
+    OTHER_ESTIMATE = 4096
 
 
 FIELDS = {
@@ -119,13 +118,16 @@ def infer(scene: xr.Dataset, loaded: Loaded | None, settings: TropopauseSettings
     if loaded is None:
         raise BadProductError("there is no tropopause model; make one with `opsd train tropopause`")
     found = estimate(scene, loaded)
-    main = found.ranking[0]
     (unclipped, uncertainty), cells = found.best()
+    main = max(cells, key=lambda name: cells[name].sum())
+    is_filled_in = ~cells[main] & np.isfinite(unclipped)
     pressure, missing, has_imagery = unclipped.clip(*PRESSURE_RANGE), np.isnan(unclipped), found.has_imagery
     is_verified = found.scores.is_verified(IMAGER, scene["time"].dt.month.item())
     is_unverified = loaded.manifest.stand_in and has_imagery.any() and not is_verified
     cautions = {
-        Flag.NEAR_MISSING_INPUT: near(missing | (~has_imagery & has_imagery.any()), _NEAR_CELLS),
+        Flag.NEAR_MISSING_INPUT: near(
+            missing | is_filled_in | (~has_imagery & has_imagery.any()), _NEAR_CELLS
+        ),
         Flag.SCREENED: found.screened,
         Flag.DRIFT: found.drifted,
         Flag.FALLBACK_SCAN: _is_fallback(scene),
@@ -134,14 +136,16 @@ def infer(scene: xr.Dataset, loaded: Loaded | None, settings: TropopauseSettings
         Flag.UNSEEN_MONTH: found.is_unseen_month,
         Flag.SUSPECT_IMAGE: found.is_suspect,
         Flag.FORECAST_ONLY: ~has_imagery,
+        Flag.OTHER_ESTIMATE: is_filled_in,
         Flag.CLIMATOLOGY: cells.get(CLIMATOLOGY, False),
     }
     absences = {Flag.MISSING_INPUT: True, Flag.TOO_OBLIQUE: ~found.in_view}
     sigma = np.where(missing, np.nan, uncertainty.clip(*_UNCERTAINTY_RANGE))
     lower, upper = ((pressure + sign * Z90 * sigma).clip(*PRESSURE_RANGE) for sign in (1, -1))
-    gradient = (
-        FIELDS["meridional_gradient"].array("meridional_gradient", meridional_gradient(pressure)).values
-    )
+    # Each estimate's own, since a difference across the seam of two would be a false front.
+    gradients = [meridional_gradient(found.fields[name][0].clip(*PRESSURE_RANGE)) for name in cells]
+    gradient = np.select(list(cells.values()), gradients, np.float32(np.nan))
+    gradient = FIELDS["meridional_gradient"].array("meridional_gradient", gradient).values
     fields = {
         "tropopause_pressure": pressure,
         "tropopause_pressure_uncertainty": sigma,

@@ -16,13 +16,14 @@ from opsd.formats.grib.fields import PRESSURE_AT_2_PVU
 from opsd.imagers import agri, ami
 from opsd.pipelines.forecasts import read_forecast
 from opsd.pipelines.imagery import imagery_scene
-from opsd.pipelines.tropopause.fields import MAX_ZENITH, grid_of, in_view, missing_cells
+from opsd.pipelines.tropopause.fields import MAX_ZENITH, PRESSURE_RANGE, grid_of, in_view, missing_cells
 from opsd.pipelines.tropopause.pipeline import AGRI, AMI_CHANNELS
 from opsd.pipelines.tropopause.settings import FORECAST, NO_SATELLITE, TropopauseSettings
 from opsd.science.grids import Grid
 from opsd.times import format_time
 
 CHANNELS = agri.CHANNELS | {"GK2A": AMI_CHANNELS}
+_MOST_IMPOSSIBLE_SHARE = 0.1
 
 
 def read_input(path: Path, granule: Granule, settings: TropopauseSettings) -> xr.Dataset:
@@ -127,6 +128,14 @@ def _read_forecast(path: Path, granule: Granule, settings: TropopauseSettings) -
     (pascals,) = levels.values()
     if np.isnan(pascals).all():
         raise BadInputError(Refusal.COVERAGE, f"it has no 2-PVU surface on the grid ({grid.name})")
+    low, high = PRESSURE_RANGE
+    if (
+        np.sum((pascals < 100 * low) | (pascals > 100 * high))
+        > _MOST_IMPOSSIBLE_SHARE * np.isfinite(pascals).sum()
+    ):
+        raise BadInputError(
+            Refusal.IMPLAUSIBLE, f"much of its pressure at 2 PVU is outside {low} to {high} hPa"
+        )
     blank = np.full((1, *grid.shape), np.nan)
     scene = imagery_scene(
         blank, ["ir105"], grid, time, satellite=NO_SATELLITE, longitude=0, scan="none", start=time

@@ -56,6 +56,17 @@ def test_the_forecast_comes_first_and_the_imager_fills_its_holes(scene, both, mo
     np.testing.assert_array_equal(alone[IMAGER], alone["tropopause_pressure"])
 
 
+def test_a_forecast_of_one_corner_makes_no_false_front_and_does_not_name_the_product(scene, both, model):
+    both[FORECAST][:26] = both[FORECAST][:, :50] = np.nan
+    product, alone = served(both, model), served(scene, model)
+    corner = np.isfinite(both[FORECAST].values)
+    assert product.attrs["estimate"] == "imager"
+    np.testing.assert_array_equal(has(product["quality_flag"].values, Flag.OTHER_ESTIMATE), corner)
+    ours, theirs = (one["meridional_gradient"].values for one in (product, alone))
+    np.testing.assert_array_equal(ours[~corner], theirs[~corner])
+    assert np.nanmax(np.abs(ours[corner])) == 0
+
+
 def test_a_model_of_another_surface_never_takes_the_forecast(both, model):
     product = served(both, replace(model, manifest=model.manifest.model_copy(update={"surface": TROPPV})))
     assert (
