@@ -26,7 +26,7 @@ def counting(stored: Stored, settings: StationSettings) -> list[Rows]:
         if (ahead := is_ahead(rows, settings)).any():
             rows = rows[~ahead]
         if len(rows.origins) > 1:
-            rows = _without_stale_namesakes(rows[~_is_stale_copy(rows, history)])
+            rows = _without_stale_namesakes(rows[~_is_stale_copy(rows, history)], settings)
         blocks.append(rows)
     return [rows for rows in blocks if len(rows)]
 
@@ -87,7 +87,7 @@ def _is_stale_copy(rows: Rows, history: Rows) -> Mask:
     return stale
 
 
-def _without_stale_namesakes(rows: Rows) -> Rows:
+def _without_stale_namesakes(rows: Rows, settings: StationSettings) -> Rows:
     """Of the same measurements under one name in two folders, those that were read last count."""
     name = np.unique([file_name(origin) for origin in rows.origins], return_inverse=True)[1][rows.origin]
     first = np.flatnonzero((np.diff(rows.stamps) == 0) & (np.diff(name) == 0))
@@ -98,8 +98,8 @@ def _without_stale_namesakes(rows: Rows) -> Rows:
     ]
     stale = np.zeros(len(rows), bool)
     for one, other in set(zip(rows.origin[first], rows.origin[first + 1], strict=True)):
-        if same_measurements(rows[rows.origin == one], rows[rows.origin == other]):
+        if same_measurements(rows[rows.origin == one], rows[rows.origin == other], settings):
             pairs = first[(rows.origin[first] == one) & (rows.origin[first + 1] == other)]
             stale[np.where(rows.read[pairs] < rows.read[pairs + 1], pairs, pairs + 1)] = True
     # A third folder's rows are next to the survivors only now.
-    return _without_stale_namesakes(rows[~stale]) if stale.any() else rows
+    return _without_stale_namesakes(rows[~stale], settings) if stale.any() else rows

@@ -22,6 +22,7 @@ from opsd.pipelines.stations.stored.overlap import (
     blanked,
     clashes,
     in_shared_columns,
+    is_recalibrated,
     same_measurements,
     usual_step,
 )
@@ -97,11 +98,12 @@ class Delivery:
             if table.stamps.max() < order.get("since", -np.inf) - DECADE_SECONDS:
                 self._others.append(table.marked(Mark.CLOCK_RAN_BACK))
                 continue
-            runs, others = split_runs(table, self._was_ahead(table, scenes))
+            runs, others = split_runs(table, self._was_ahead(table, scenes), settings)
             self._runs += (_Run(rows, is_first=rows is runs[0]) for rows in runs)
             self._others += others
         self._set_aside: dict[Mark, list[Rows]] = defaultdict(list)
         self._forgotten = False
+        self._contested = 0
 
     @property
     def labels(self) -> list[str]:
@@ -153,6 +155,11 @@ class Delivery:
                     str(np.datetime64(int(stamp), "s"))[:16] for stamp in (min(stamps), max(stamps))
                 )
                 yield f"{len(stamps)} rows from {first} to {last} {text}"
+        if self._contested:
+            yield (
+                f"{self._contested} rows give other weather for times that were measured already, and may "
+                "replace it; if the clock was wrong, `opsd forget` the file or exclude those hours"
+            )
         if self._forgotten:
             name = file_name(self._tables[0].origins[0]).partition("#")[0]
             yield f"it is forgotten, until `opsd forget {self._settings.name} --file {name} --undo`"
@@ -195,10 +202,21 @@ class Delivery:
         is_void = np.isnan(rows.values).all(axis=0) & between(rows.stamps, old.stamps[~old_is_ahead], 0)
         accepted = rows[~ran_back & ~is_stored & ~is_void]
         self._set_aside[Mark.REMOVED].append(blanked(old, accepted))
+        if not self._appended:
+            self._note_other_weather(accepted, stored)
         yield accepted
         self._set_aside[_AHEAD].append(rows[is_ahead(rows, self._settings) | rows.among(old[old_is_ahead])])
         if len(rows) and not self._appended:
             yield from self._removed(run, rows, ran_back, stored)
+
+    def _note_other_weather(self, accepted: Rows, stored: Stored) -> None:
+        """Count the new rows that contest stored ones of any file, and have little in common with them."""
+        for rows in counting(stored, self._settings) if len(accepted) else ():
+            if rows.layout == accepted.layout:
+                old = rows[np.unique(rows.stamps, return_index=True)[1]]
+                contested = accepted[clashes(old, accepted)]
+                if len(contested) and not same_measurements(old, accepted, self._settings):
+                    self._contested += len(contested)
 
     def _trusted(self, run: _Run, own: Rows, stored: Stored) -> Rows:
         """The stored rows that a run must not contradict, unless it corrects them."""
@@ -227,7 +245,7 @@ class Delivery:
             if clashing.any():
                 raise NeedsWholeFileError
             return clashing
-        run.corrects = run.corrects or self._starts_again(run, trusted) or same_measurements(trusted, rows)
+        self._judge(run, rows, trusted)
         if run.corrects:
             return clashing & np.isin(rows.stamps, run.strays(trusted))
         return np.logical_or.accumulate(clashing) & (rows.stamps <= trusted.stamps[-1])
@@ -245,10 +263,18 @@ class Delivery:
             if has_same_clock:
                 ran_back |= self._ran_back(run, new, trusted)
             elif len(trusted) and not self._appended:
-                run.corrects = (
-                    run.corrects or self._starts_again(run, trusted) or same_measurements(trusted, new)
-                )
+                self._judge(run, new, trusted)
         return ran_back
+
+    def _judge(self, run: _Run, rows: Rows, trusted: Rows) -> None:
+        """Look for a sign that the run is a correction. One that is found holds for its later months too."""
+        if run.corrects or same_measurements(trusted, rows, self._settings):
+            run.corrects = True
+        elif self._starts_again(run, trusted):
+            # A logger that restarts at its old first stamp has yet to write the rest.
+            was_in_doubt = any(map(len, self._set_aside[Mark.CLOCK_RAN_BACK]))
+            is_whole = run.rows.stamps[-1] >= self._order.get("last", -np.inf) and not was_in_doubt
+            run.corrects = is_whole or is_recalibrated(trusted, rows, self._settings)
 
     def _starts_again(self, run: _Run, trusted: Rows) -> bool:
         """Whether the file begins where it began before, as a file that was written afresh does."""

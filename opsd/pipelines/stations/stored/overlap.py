@@ -8,11 +8,15 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from opsd.learning.scores import scores
+from opsd.pipelines.stations.ingest.columns import choose_columns
 from opsd.pipelines.stations.ingest.rows import Rows, digests_of
+from opsd.pipelines.stations.settings import StationSettings
 
 Mask = NDArray[np.bool_]
 # A column that is equal in this share of at least this many rows is so by no accident.
 _EQUAL_SHARE, _LEAST_ROWS = 0.9, 6
+_LEAST_CORRELATION = 0.999
 
 
 def usual_step(stamps: NDArray[np.int64]) -> float:
@@ -34,7 +38,10 @@ def in_shared_columns(old: Rows, new: Rows) -> tuple[Rows, Rows]:
     if not len(i):
         # Perhaps all have been renamed.
         i = j = np.arange(min(map(len, names)))
-    return replace(old, values=old.values[i]), replace(new, values=new.values[j])
+    layout = new.layout._replace(columns=tuple(new.layout.columns[k] for k in j))
+    return replace(old, layout=layout, values=old.values[i]), replace(
+        new, layout=layout, values=new.values[j]
+    )
 
 
 def clashes(old: Rows, new: Rows) -> Mask:
@@ -51,9 +58,9 @@ def blanked(old: Rows, new: Rows) -> Rows:
     return old[i[(np.isfinite(old.values[:, i]) & np.isnan(new.values[:, j])).any(axis=0)]]
 
 
-def same_measurements(old: Rows, new: Rows) -> bool:
+def same_measurements(old: Rows, new: Rows, settings: StationSettings) -> bool:
     """Whether the two agree more than the weather of two different times would."""
-    columns = _changing_columns(old)
+    columns = _weather_columns(old, settings)
     _, i, j = np.intersect1d(old.stamps, new.stamps, assume_unique=True, return_indices=True)
     before, after = old.values[columns][:, i], new.values[columns][:, j]
     # Two nights without sun, or two hours without rain, have nothing to do with each other.
@@ -66,12 +73,22 @@ def same_measurements(old: Rows, new: Rows) -> bool:
     )
 
 
-def _changing_columns(rows: Rows) -> Mask:
-    """Those that differ from most rows to the next, unlike a serial number or a battery's voltage."""
+def is_recalibrated(old: Rows, new: Rows, settings: StationSettings) -> bool:
+    """Whether a variable's new values are its old ones under another gain and offset."""
+    _, i, j = np.intersect1d(old.stamps, new.stamps, assume_unique=True, return_indices=True)
+    columns = _weather_columns(old, settings)
+    score = scores(new.values[columns][:, j], old.values[columns][:, i], axis=1)
+    return bool(((score.count >= _LEAST_ROWS) & (score.r >= _LEAST_CORRELATION)).any())
+
+
+def _weather_columns(rows: Rows, settings: StationSettings) -> Mask:
+    """The variables that differ from most rows to the next. The sun's height, say, follows a wrong clock."""
+    measured = np.zeros(len(rows.values), bool)
+    measured[[choice.index for choice in choose_columns(rows.layout, settings).values()]] = True
     earlier, later = rows.values[:, :-1], rows.values[:, 1:]
     known = np.isfinite(earlier) & np.isfinite(later)
     changing = 2 * (known & (earlier != later)).sum(axis=1) > known.sum(axis=1)
-    return changing if changing.any() else np.ones(len(changing), bool)
+    return next(columns for columns in (measured & changing, measured, ~measured) if columns.any())
 
 
 def _is_restamped(old: NDArray[np.float32], new: NDArray[np.float32]) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsd.pipelines.stations.ingest.rows import Mark, Rows
+from opsd.pipelines.stations.settings import StationSettings
 from opsd.pipelines.stations.stored.overlap import Mask, clashes, same_measurements, usual_step
 
 _DAY = 86400
@@ -18,7 +19,7 @@ _MOST_RUNS = 200
 Positions = NDArray[np.intp]
 
 
-def split_runs(rows: Rows, ahead: Mask) -> tuple[list[Rows], list[Rows]]:
+def split_runs(rows: Rows, ahead: Mask, settings: StationSettings) -> tuple[list[Rows], list[Rows]]:
     """A table's accepted rows as runs of rising stamps, no stamp twice; and its other rows, marked.
 
     `ahead` are the rows that were dated in the future when they were read. Any row may take their place.
@@ -34,7 +35,7 @@ def split_runs(rows: Rows, ahead: Mask) -> tuple[list[Rows], list[Rows]]:
         runs = [np.arange(first, end) for first, end in pairwise(bounds)]
         marks[: _rows_before_the_clock_was_set(rows.stamps[: bounds[1]], ahead)] = Mark.CLOCK_JUMPED
         for run in runs[1:]:
-            _judge(rows, run, marks, ahead)
+            _judge(rows, run, marks, ahead, settings)
     if len(bounds) > 2:
         accepted = np.flatnonzero(marks == Mark.ACCEPTED)[::-1]
         last_of_each_stamp = np.unique(rows.stamps[accepted], return_index=True)[1]
@@ -55,7 +56,9 @@ def _is_unset(stamp: int) -> bool:
     return bool(moment - moment.astype("datetime64[Y]") < np.timedelta64(1, "D") and moment < _LATEST_EPOCH)
 
 
-def _judge(rows: Rows, run: Positions, marks: NDArray[np.int8], ahead: Mask) -> None:
+def _judge(
+    rows: Rows, run: Positions, marks: NDArray[np.int8], ahead: Mask, settings: StationSettings
+) -> None:
     """The stamps have just fallen. Mark the rows, before or in this run, whose clock was wrong."""
     earlier = np.flatnonzero((marks[: run[0]] == Mark.ACCEPTED) & ~ahead[: run[0]])
     if not len(earlier):
@@ -76,7 +79,7 @@ def _judge(rows: Rows, run: Positions, marks: NDArray[np.int8], ahead: Mask) -> 
         marks[run] = Mark.CLOCK_RAN_BACK
     elif len(jumped) and (clashing.any() or rows.stamps[jumped[0]] - new.stamps[-1] > FAR_SECONDS):
         marks[jumped] = Mark.CLOCK_JUMPED
-    elif clashing.any() and not same_measurements(old, new):
+    elif clashing.any() and not same_measurements(old, new, settings):
         marks[run[clashing.argmax() :]] = Mark.CLOCK_RAN_BACK
 
 

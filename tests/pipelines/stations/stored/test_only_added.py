@@ -87,6 +87,33 @@ def test_a_new_program_with_a_wrong_clock_overwrites_nothing(station, mode):
     assert_published(read_again(station), ROWS[:240])
 
 
+@pytest.mark.parametrize("mode", ["wb", "ab"])
+def test_a_column_that_follows_the_clock_does_not_vouch_for_it(tmp_path, mode):
+    right, wrong = (
+        rows.assign(SunElev=rows.index.hour) for rows in (ROWS[:240], shifted(ROWS[240:264], -48))
+    )
+    station = Station(tmp_path).write(right.to_csv()).write(wrong.to_csv(header=mode == "wb"), mode=mode)
+    assert_published(read_again(station), ROWS[:240])
+
+
+def test_a_logger_that_restarts_at_its_first_stamp_overwrites_nothing(tmp_path):
+    station, wrong = Station(tmp_path).write(ROWS[:60].to_csv()), shifted(ROWS[100:160], -100)
+    station.write(wrong[:24].to_csv()).write(lines(wrong[24:]), mode="ab")
+    assert_published(station, ROWS[:60])
+
+
+def test_a_recalibrated_file_may_arrive_in_parts(station):
+    corrected = ROWS[:240] + 0.5
+    assert_published(
+        station.write(corrected[:50].to_csv()).write(lines(corrected[50:]), mode="ab"), corrected
+    )
+
+
+def test_another_file_with_other_weather_is_reported(station):
+    station.write(shifted(ROWS[240:264], -48).to_csv(), "log_2.csv")
+    assert "24 rows give other weather for times that were measured already" in station.last.notes[0]
+
+
 def test_a_clock_that_runs_back_on_to_yesterdays_file_overwrites_nothing(station):
     station.write(pd.concat([ROWS[240:250], shifted(ROWS[250:264], -56)]).to_csv(), "today.csv")
     assert_published(read_again(station, "today.csv"), ROWS[:250])
