@@ -19,6 +19,7 @@ from opsd.cli.console import (
     print_table,
     printable,
     progress_bar,
+    runnable,
     time_range,
     to_json,
 )
@@ -96,7 +97,7 @@ def reprocess(
             if daemon_is_running(site.state_dir)
             else "; no daemon is running, so it starts with `opsd run`"
         )
-        print(f"request {number} is queued{starts}")
+        print(runnable(f"request {number} is queued{starts}"))
         return
     _show_request(site, number, as_json)
 

@@ -21,11 +21,16 @@ from opsd.cli import (
     trends,
 )
 from opsd.cli.caches import writable_caches
-from opsd.cli.console import printable
+from opsd.cli.console import printable, runnable
+from opsd.cli.help import PlainHelpGroup
 from opsd.errors import OpsdError, UsageError
 
 app = typer.Typer(
-    no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+    cls=PlainHelpGroup,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
 )
 for group in (init, daemon, reports, control, files, extract, inspect, training, models, trends, simulate):
     app.add_typer(group.app)
@@ -58,5 +63,5 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    print("opsd:", "\n".join(map(printable, message.splitlines())), file=sys.stderr)
+    print("opsd:", "\n".join(map(printable, runnable(message).splitlines())), file=sys.stderr)
     sys.exit(status)

@@ -13,10 +13,12 @@ from opsd.cli.console import (
     PipelineArgument,
     StationOption,
     load,
+    print_gate,
     print_json,
     print_table,
     printable,
     progress_bar,
+    runnable,
 )
 from opsd.errors import OpsdError
 
@@ -49,7 +51,9 @@ def list_models(
         columns = ("id", "state", "gate", "kind", "valid_for", "trained_to")
         print_table([name.replace("_", " ") for name in columns], ([row[c] for c in columns] for row in rows))
     else:
-        print("There are no models. `opsd run` adopts the bundled ones; `opsd train` makes the site's own.")
+        print(
+            runnable("There are no models. `opsd run` adopts the bundled ones; see also `opsd train --help`.")
+        )
 
 
 @models.command()
@@ -69,7 +73,7 @@ def show(model: ModelArgument, config: ConfigOption = None, as_json: JsonOption 
         print("", *map(printable, card.read_text("utf-8", "replace").splitlines()), sep="\n")
     if verdict:
         print(f"\nThe gate {verdict.describe()}.")
-        print_table(*verdict.table())
+        print_gate(verdict)
     if facts["report"]:
         print(f"\nReport: {printable(str(facts['report']))}")
     if history:
@@ -170,7 +174,7 @@ def import_model(
     with unpacked(path) as folder:
         load_verified(open_bundle(folder))
         bundle = registry.add(folder)
-    print(f"{bundle.id} is registered; `opsd models activate {bundle.id}` puts it before the gate")
+    print(runnable(f"{bundle.id} is registered; `opsd models activate {bundle.id}` puts it before the gate"))
 
 
 @models.command()
@@ -189,7 +193,7 @@ def print_outlook(site: "Config", pipeline: str) -> None:
     from opsd.training.outlook import describe_outlook
 
     for line in describe_outlook(site, pipeline, datetime.now(UTC)):
-        print(printable(line))
+        print(printable(runnable(line)))
 
 
 def _unserved_after_rollback(site: "Config", pipeline: str, station: str | None) -> list[str]:
@@ -249,4 +253,4 @@ def _judge(site: "Config", registry: "Registry", bundle: "Bundle", station: str 
     inventory = Inventory(site, series)
     with progress_bar() as progress:
         job = TrainingJob(inventory.settings, site.state_dir, progress=progress)
-        print_table(*judge_bundle(inventory, bundle, registry, job, datetime.now(UTC)).table())
+        print_gate(judge_bundle(inventory, bundle, registry, job, datetime.now(UTC)))

@@ -16,6 +16,7 @@ from opsd.cli.console import (
     print_json,
     print_table,
     printable,
+    runnable,
 )
 from opsd.errors import UsageError
 from opsd.times import HOUR, floor_hour, format_time, parse_time
@@ -177,7 +178,7 @@ def _print_pipeline(pipeline: "PipelineStatus") -> None:
         _line(label, file.station, f"{file.file}: {file.note}")
     if more := pipeline.file_count - len(pipeline.files):
         refused = f"{pipeline.refused_count} are refused in all"
-        _line("files", f"{more} more have a note", f"and {refused}; `opsd explain` lists them")
+        _line("files", f"{more} more have a note", f"and {refused}; each slot's `explain` lists its own")
 
 
 def _print_calendar(name: str, monthly: bool, slots: list["SlotStatus"]) -> None:
@@ -192,7 +193,7 @@ def _print_calendar(name: str, monthly: bool, slots: list["SlotStatus"]) -> None
 
 def _line(label: str, *facts: Any) -> None:
     if any(facts):
-        print(f"  {label:<11} {printable(', '.join(str(fact) for fact in facts if fact))}")
+        print(f"  {label:<11} {printable(runnable(', '.join(str(fact) for fact in facts if fact)))}")
 
 
 def _when(moment: Any) -> str:

@@ -19,7 +19,7 @@ def simulate(
     start: FromOption,
     end: ToOption,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Gets the folders granules and references.")],
-    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same weather.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="The same seed gives the same weather.")] = 0,
     granules: Annotated[bool, typer.Option(help="Write the satellite's files.")] = True,
     references: Annotated[bool, typer.Option(help="Write MERRA-2, ERA5 and IGRA files.")] = True,
     full_disk: Annotated[bool, typer.Option("--full-disk", help="Files of the real size; slow.")] = False,

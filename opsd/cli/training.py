@@ -14,17 +14,18 @@ import typer
 
 from opsd.cli.console import (
     ConfigOption,
-    FromOption,
     JsonOption,
     PipelineArgument,
     StationOption,
-    ToOption,
     load,
+    print_gate,
     print_json,
     print_table,
     printable,
     progress_bar,
+    runnable,
     time_range,
+    wrapped,
 )
 from opsd.cli.models import print_outlook
 from opsd.errors import NotReadyError, OpsdError, UsageError
@@ -42,8 +43,12 @@ SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="An option of the pipeline; repeatable."),
 ]
+StartOption = Annotated[
+    str | None, typer.Option("--from", metavar="TIME", help="ISO 8601, UTC. Default: all archived scenes.")
+]
+EndOption = Annotated[str | None, typer.Option("--to", metavar="TIME", help="ISO 8601, UTC; exclusive.")]
 SeedOption = Annotated[
-    int, typer.Option(min=0, max=2**31 - 1, help="The same seed and data give the same model.")
+    int, typer.Option(metavar="N", min=0, max=2**31 - 1, help="The same seed and data give the same model.")
 ]
 DaskOption = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Spread the fits over a Dask cluster.")
@@ -55,14 +60,15 @@ _QUEUE_SECONDS = 60
 @app.command()
 def train(
     pipeline: PipelineArgument,
-    start: FromOption,
-    end: ToOption,
+    start: StartOption = None,
+    end: EndOption = None,
     station: StationOption = None,
     activate: Annotated[
         bool, typer.Option("--activate", help="Activate the model if the gate passes it.")
     ] = False,
     month: Annotated[
-        list[int] | None, typer.Option(min=1, max=12, help="Serve only this month; repeatable.")
+        list[int] | None,
+        typer.Option(metavar="N", min=1, max=12, help="Serve only this month, 1 to 12; repeatable."),
     ] = None,
     pairs: SetOption = None,
     seed: SeedOption = 0,
@@ -79,16 +85,22 @@ def train(
     from opsd.operations.commands import Activate
     from opsd.registry.registry import Registry
     from opsd.training.build import shortfall
+    from opsd.training.samples import Inventory
     from opsd.training.workflow import locked_work_dir, train_candidate
 
-    site, (first, last) = load(config), time_range(start, end)
+    site = load(config)
+    first, last = _range(start, end)
     series = _series_of(site, pipeline, station)
     with (
         _job(site, series, pairs, seed, dask) as job_in,
         locked_work_dir(site.state_dir, series.name.replace("/", "-"), "manual") as folder,
     ):
         job = job_in(folder)
-        inventory = _filled(site, series, first, last, job)
+        inventory = _filled(site, series, first, last, job) if start and end else Inventory(site, series)
+        if not inventory.traits and not (start and end):
+            raise OpsdError("no scene is archived; give --from and --to to prepare them from the sources")
+        first = first if start else min(inventory.traits)
+        last = last if end else inventory.pipeline.calendar.following(max(inventory.traits))
         samples = _in_range(inventory, first, last)
         _say_what_is_there(inventory, samples, first, last)
         samples = _with_usual_inputs(inventory, samples)
@@ -104,7 +116,8 @@ def train(
     _show(evaluation, page, as_json, activated=reply is not None)
     if not as_json:
         if not objection:
-            print(reply or f"{model} has passed the gate; `opsd models activate {model}` lets it serve")
+            advice = f"{model} has passed the gate; `opsd models activate {model}` lets it serve"
+            print(reply or runnable(advice))
         print_outlook(site, pipeline)
     if objection:
         raise OpsdError(f"the gate refuses {model}: {objection}. It is registered, but does not serve")
@@ -113,10 +126,8 @@ def train(
 @app.command()
 def evaluate(
     pipeline: PipelineArgument,
-    start: Annotated[
-        str | None, typer.Option("--from", metavar="TIME", help="ISO 8601, UTC; inclusive.")
-    ] = None,
-    end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="ISO 8601, UTC; exclusive.")] = None,
+    start: StartOption = None,
+    end: EndOption = None,
     station: StationOption = None,
     model: Annotated[str | None, typer.Option(metavar="ID", help="Default: the active model.")] = None,
     pairs: SetOption = None,
@@ -133,7 +144,7 @@ def evaluate(
 
     site = load(config)
     series = _series_of(site, pipeline, station)
-    first, last = time_range(start or "1800-01-01", end or "2999-01-01")
+    first, last = _range(start, end)
     with _job(site, series, pairs, seed, dask) as job_in, TemporaryDirectory() as scratch:
         job = job_in(Path(scratch))
         out.mkdir(parents=True, exist_ok=True)
@@ -151,6 +162,10 @@ def evaluate(
             raise UsageError(f"{bundle.id} is not a model of {pipeline}")
         evaluation = evaluate_bundle(inventory, bundle, job, samples if start or end else None)
     _show(evaluation, _write(evaluation, out), as_json)
+
+
+def _range(start: str | None, end: str | None) -> tuple[datetime, datetime]:
+    return time_range(start or "1800-01-01", end or "2999-01-01")
 
 
 def _series_of(site: "Config", pipeline: str, station: str | None) -> Series:
@@ -264,7 +279,7 @@ def _write(evaluation: "Evaluation", out: Path) -> Path:
 
 
 def _show(evaluation: "Evaluation", page: Path, as_json: bool, **more: Any) -> None:
-    from opsd.training.report import format_cell
+    from opsd.training.report import GATE_NOTE, format_cell
 
     summary = evaluation.summary()
     if as_json:
@@ -274,9 +289,10 @@ def _show(evaluation: "Evaluation", page: Path, as_json: bool, **more: Any) -> N
     label = ", SIMULATED data" if summary["simulated"] else ""
     print(f"{summary['model']} on {summary['samples']} unseen samples{label}. Bias is {summary['bias']}.")
     print(f"\n{main.title}")
-    print_table(main.columns, [[format_cell(cell) for cell in row] for row in main.rows])
-    print(*filter(None, [printable(main.note)]))
+    print_table(main.columns, [[format_cell(cell) for cell in row] for row in main.rows], keys=2)
+    print(*wrapped(printable(runnable(main.note))), sep="\n")
     if evaluation.verdict:
         print("\nGate")
-        print_table(*evaluation.verdict.table())
+        print_gate(evaluation.verdict)
+        print(*wrapped(GATE_NOTE), sep="\n")
     print(f"\nReport: {printable(str(page))}, and JSON beside it")

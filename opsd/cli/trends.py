@@ -51,6 +51,7 @@ def trends(
             for r in results
             for test, count, trend in (("paper", r.hours, r.paper), ("corrected", r.months, r.corrected))
         ),
+        keys=4,
     )
     print("paper: every hour taken as independent, so seasons and weather pass for trends.")
     print(f"corrected: monthly means, allowing for season and autocorrelation. Needs {MIN_YEARS} years.")

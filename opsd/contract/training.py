@@ -133,6 +133,8 @@ class Evaluation(Protocol[S_contra]):
     """`evaluation/evaluate.py`. Predictions go through `infer.infer`, so they are the daemon's."""
 
     BASELINE: str
+    # The variables of `compare` as the report's tables call them, in words and with their units.
+    LABELS: dict[str, str]
 
     def compare(
         self, sample: Sample, model: Any, settings: S_contra, product: "Dataset | None" = None

@@ -48,7 +48,7 @@ def run_once(config: Config, clock: Clock = SYSTEM_CLOCK) -> None:
             unsent = outbox.length(engine.instance.ledger)
             raise OpsdError(f"{engine.trouble}; {unsent} objects wait for the store, and nothing is lost")
         if engine.failed_runs:
-            raise OpsdError(f"{engine.failed_runs} runs failed; `opsd status` and `opsd explain` say why")
+            raise OpsdError(f"{engine.failed_runs} runs failed; `opsd status` says why")
 
 
 def serve(path: Path, clock: Clock = SYSTEM_CLOCK, when_idle: Callable[[], None] = lambda: None) -> None:

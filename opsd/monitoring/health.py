@@ -274,7 +274,7 @@ def _models(pipeline: PipelineStatus, now: datetime) -> Iterator[Problem]:
     elif month := pipeline.unserved_month:
         yield Rule.MODEL_RUNNING_OUT.found(
             f"no active model serves {month:%B}, so products stop on {month:%Y-%m-%d}; train that month, "
-            "or choose the bundled model with `opsd models activate ID --override`"
+            "or activate the bundled model with --override; `opsd models list` names it"
         )
     for row in pipeline.learning:
         yield from _learning(row, now)

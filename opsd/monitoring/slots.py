@@ -13,9 +13,10 @@ from opsd.errors import StoreError
 from opsd.ledger import history, inputs, scenes, slots
 from opsd.ledger.slots import WITHOUT_MODEL, Slot, State
 from opsd.pipelines import PIPELINES
+from opsd.processing.hints import command_for, reprocess_command
 from opsd.processing.keys import product_key
 from opsd.series import UNDATED, Series, SlotId
-from opsd.times import HOUR, floor_hour, format_time
+from opsd.times import HOUR, floor_hour
 
 _FILES_SHOWN = 50
 _RUNS_SHOWN = 20
@@ -23,14 +24,14 @@ _REMEDIES = {
     "waiting": "Nothing yet: it runs when its files come, or at its deadline.",
     "publishing": "It is made, and waits for the store. If this lasts, see `opsd status`.",
     "published": "Nothing.",
-    "stale": "To make it with today's model and settings: `opsd reprocess {range}`.",
-    "no_model": "`opsd train {pipeline} --from T --to T --activate`; the slot is then filled from its scene.",
-    "missing": "Have sound files in a source. After `catch_up_hours`, also run `opsd reprocess {range}`.",
-    "failed": "Mend the cause above, then `opsd reprocess {range}`.",
+    "stale": "To make it with today's model and settings: {reprocess}.",
+    "no_model": "{train}; the slot is then filled from its scene.",
+    "missing": "Have sound files in a source. After `catch_up_hours`, also run {reprocess}.",
+    "failed": "Mend the cause above, then {reprocess}.",
     "held": "`opsd resume {pipeline}`.",
-    "withdrawn": "Mend the cause, then `opsd reprocess {range}`.",
+    "withdrawn": "Mend the cause, then {reprocess}.",
     "out_of_season": "Nothing, unless the month belongs in `months`.",
-    "expired": "Retention deleted it; `opsd reprocess {range} --only all` makes it again.",
+    "expired": "Retention deleted it; {reprocess_all} makes it again.",
 }
 
 
@@ -121,15 +122,18 @@ def explain(instance: Instance, series: Series, time: datetime) -> tuple[SlotSta
     shown = [SlotFile(item.entry.url, item.seen, item.state, item.note) for item in files[-_FILES_SHOWN:]]
     if not files and status.state == State.MISSING and (shown := _unread_files(instance, slot)):
         status = replace(status, reason="its files lie in a source, but the hour is closed")
-    subject = series.name.replace("/", " --station ")
-    span = f"{subject} --from {format_time(slot.slot)} --to {format_time(end)}"
     remedy = _REMEDIES["stale" if status.stale and status.state == State.PUBLISHED else status.state]
     return status, Explanation(
         deadline=instance.config.settings(*series).deadline(slot.slot),
         has_scene=scenes.get(instance.ledger, slot) is not None,
         inputs=shown,
         runs=history.runs_of(instance.ledger, slot, _RUNS_SHOWN),
-        remedy=remedy.format(pipeline=pipeline.name, range=span),
+        remedy=remedy.format(
+            pipeline=pipeline.name,
+            reprocess=reprocess_command(slot),
+            reprocess_all=reprocess_command(slot, "--only all"),
+            train=command_for("train", series, "--activate"),
+        ),
     )
 
 

@@ -26,6 +26,7 @@ from opsd.pipelines import PIPELINES, find_pipeline, load_verified
 from opsd.processing import granules
 from opsd.processing.files import FileReader
 from opsd.processing.fingerprints import no_model_advice
+from opsd.processing.hints import reprocess_command
 from opsd.processing.ingest import ingest
 from opsd.processing.make import compose, traits_of
 from opsd.providers.references import check_access
@@ -92,11 +93,9 @@ def check_deeply(instance: Instance, progress: Progress) -> Iterator[Finding]:
 def _remedy(damage: Damage) -> str:
     slot = damage.expected.slot
     if damage.expected.kind is Kind.CONTROL:
-        return f"any `opsd reprocess {slot.pipeline} --only missing` writes it again"
-    end = PIPELINES[slot.pipeline].calendar.following(slot.slot)
-    span = f"--from {format_time(slot.slot)} --to {format_time(end)}"
-    option = " --only missing --from-raw" if damage.expected.kind is Kind.SCENE else " --only missing"
-    return f"`opsd reprocess {slot.series.name.replace('/', ' --station ')} {span}{option}` mends it"
+        return f"any reprocessing of {slot.pipeline} with --only missing writes it again"
+    options = ["--from-raw"] if damage.expected.kind is Kind.SCENE else []
+    return f"{reprocess_command(slot, '--only missing', *options)} mends it"
 
 
 class _CheckWarning(OpsdError):

@@ -117,7 +117,7 @@ def apply(instance: Instance, command: Command, who: str) -> str:
                 instance.clock.now(),
             )
             reply = f"the rows of {command.file} {'count again' if command.undo else 'are forgotten'}"
-            waits = "; the products stay as they are until `opsd resume`, unless you withdraw them"
+            waits = "; the products stay as they are until the pipeline is resumed, unless you withdraw them"
             return reply + waits if instance.is_paused(command.pipeline) else reply
         case Resend():
             return f"{outbox.send_again(ledger)} notices are sent again"
@@ -129,7 +129,7 @@ def apply(instance: Instance, command: Command, who: str) -> str:
             bundle = instance.registry.rollback(command.pipeline, command.station, who)
             # It may have been all that kept the bundled model from serving.
             slots.rerun(ledger, command.pipeline, State.NO_MODEL)
-            return f"{bundle.id} no longer serves; `opsd reprocess --only stale` redoes its products"
+            return f"{bundle.id} no longer serves; reprocessing with --only stale redoes its products"
 
 
 def _set_pause(instance: Instance, pipeline: str, pause: facts.Pause | None) -> None:

@@ -52,7 +52,9 @@ def withdraw(
             _make_again(instance, slot)
 
     is_paused = instance.is_paused(all_series[0].pipeline)
-    remade = "out of the store until `opsd resume`, and then made again" if is_paused else "made again"
+    remade = (
+        "out of the store until the pipeline is resumed, and then made again" if is_paused else "made again"
+    )
     published = sum(slot.product is not None for slot in whole)
     replies = {
         f"{published} products are withdrawn to revisions/": published,

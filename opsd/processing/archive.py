@@ -13,6 +13,7 @@ from opsd.contract.scenes import Scenes
 from opsd.errors import BadInputError, LostObjectError, StoreError
 from opsd.ledger.scenes import SceneRecord
 from opsd.processing import keys
+from opsd.processing.hints import reprocess_command
 from opsd.series import Series, SlotId
 from opsd.settings.base import Location
 from opsd.storage.store import open_store
@@ -32,10 +33,10 @@ class Archive:
         return sorted(slot.slot for slot in map(keys.slot_of, found) if slot)
 
     def product(self, pipeline: str, station: str, slot: datetime) -> "Dataset":
-        return self._load(keys.product_key(pipeline, station, slot))
+        return self._load(keys.product_key(pipeline, station, slot), SlotId(pipeline, station, slot))
 
     def scene(self, pipeline: str, station: str, slot: datetime) -> "Dataset":
-        return self._load(keys.scene_key(pipeline, station, slot))
+        return self._load(keys.scene_key(pipeline, station, slot), SlotId(pipeline, station, slot))
 
     def scenes(self, records: Mapping[SlotId, SceneRecord]) -> Scenes:
         versions = {slot: record.sha256 for slot, record in records.items()}
@@ -47,14 +48,14 @@ class Archive:
         data = self.cache and read_blob(self.cache, sha256)
         return from_bytes(data) if data else self.scene(*slot)
 
-    def _load(self, key: str) -> "Dataset":
+    def _load(self, key: str, slot: SlotId) -> "Dataset":
         from opsd.formats.netcdf import from_bytes
 
         store = open_store(self.location)
         data = store.get(key)
         if data is None and store.head(keys.OWNER) is None:
             raise StoreError(f"the store has neither {key} nor {keys.OWNER}; is it mounted?")
-        remedy = "`opsd reprocess --from-raw` makes it again"
+        remedy = f"{reprocess_command(slot, '--from-raw')} makes it again"
         if data is None:
             raise LostObjectError(f"{key} is no longer in the store; {remedy}")
         try:

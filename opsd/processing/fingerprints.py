@@ -5,7 +5,9 @@ from typing import Any
 
 from opsd.contract.pipeline import Pipeline
 from opsd.digests import fingerprint
+from opsd.processing.hints import command_for
 from opsd.registry.bundle import Bundle, Traits
+from opsd.series import Series
 from opsd.settings.base import PipelineSettings
 
 
@@ -28,10 +30,8 @@ def no_model_advice(pipeline: str, traits: Traits, models: Iterable[Bundle]) -> 
     origin = " ".join(
         filter(None, ["simulated" if traits.simulated else "real", traits.satellite, traits.station])
     )
-    advice = (
-        f"no model is valid for {origin} input in month {traits.month}; "
-        f"`opsd train {pipeline} --from T --to T --activate` makes one"
-    )
+    train = command_for("train", Series(pipeline, traits.station or ""), "--activate")
+    advice = f"no model is valid for {origin} input in month {traits.month}; {train} makes one"
     for model in models:
         if model.manifest.stand_in and model.manifest.can_serve(traits):
             change = f"changes the series to the bundled model and its surface, {model.manifest.surface}"

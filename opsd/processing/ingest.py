@@ -23,7 +23,7 @@ from opsd.processing.files import FileReader, FileResult
 from opsd.processing.fingerprints import scene_recipe
 from opsd.series import SlotId
 
-_NO_BETTER = "the scene is stale and this would not improve it; `opsd reprocess` rebuilds it"
+_NO_BETTER = "the scene is stale and this would not improve it; reprocessing rebuilds it"
 
 
 @dataclass

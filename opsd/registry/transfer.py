@@ -34,7 +34,9 @@ def unpacked(path: Path) -> Iterator[Path]:
         try:
             _unpack(path, Path(folder))
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, ValueError) as error:
-            raise BadBundleError(f"cannot read {path} as a file from `opsd models export`: {error}") from None
+            raise BadBundleError(
+                f"cannot read {path} as an export ({error}); see `opsd models export --help`"
+            ) from None
         yield Path(folder)
 
 
@@ -47,7 +49,7 @@ def _unpack(path: Path, folder: Path) -> None:
         if len(members) > MAX_FILES or sum(member.file_size for member in members) > MAX_BYTES:
             raise BadBundleError(f"{path} is over the limit of {MAX_FILES} files or {MAX_BYTES >> 30} GiB")
         if MANIFEST not in archive.namelist():
-            raise BadBundleError(f"{path} has no {MANIFEST} at its top; make it with `opsd models export`")
+            raise BadBundleError(f"{path} has no {MANIFEST} at its top; see `opsd models export --help`")
         for member in members:
             is_plain = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
             if not (FILE_NAME.fullmatch(member.filename) and is_plain):

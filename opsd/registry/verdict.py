@@ -13,6 +13,9 @@ class Ratio(Section):
     estimate: float | None = None
     low: float | None = None
     high: float | None = None
+    # Of one variable: the two RMSEs, over all its values.
+    rmse: float | None = None
+    rival_rmse: float | None = None
 
     def describe(self) -> str:
         if None in (self.estimate, self.low, self.high):
@@ -39,6 +42,8 @@ class Verdict(Record):
     # For a model of imagery and a forecast. It says what the imagery adds, and decides nothing.
     imagery: Contest | None = None
     dismissed: bool = False
+    # Each variable in words, with its unit.
+    labels: dict[str, str] = {}  # noqa: RUF012
 
     @property
     def objections(self) -> list[str]:
@@ -60,9 +65,18 @@ class Verdict(Record):
 
     def table(self) -> tuple[list[str], list[list[Any]]]:
         rows = [
-            [contest.rival, name, contest.samples, ratio.estimate, ratio.low, ratio.high]
+            [
+                contest.rival,
+                self.labels.get(name, name),
+                contest.samples,
+                ratio.rmse,
+                ratio.rival_rmse,
+                ratio.estimate,
+                ratio.low,
+                ratio.high,
+            ]
             for contest in filter(None, (self.baseline, *self.models, self.imagery))
             for name, ratio in (contest.variables | {"all": contest.overall}).items()
             if name != "all" or len(contest.variables) != 1
         ]
-        return ["Against", "Variable", "Samples", "RMSE ratio", "Low", "High"], rows
+        return ["Against", "Variable", "Samples", "RMSE", "Rival's RMSE", "RMSE ratio", "Low", "High"], rows

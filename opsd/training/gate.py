@@ -69,7 +69,8 @@ def judge(
             pipeline, blinded, [sample for sample, _ in fresh], job, "scoring it without imagery"
         )
         imagery = against("itself without the imagery", fresh, theirs)
-    return Verdict(judged=now, baseline=baseline, models=tuple(contests), imagery=imagery)
+    labels = pipeline.evaluation().LABELS
+    return Verdict(judged=now, baseline=baseline, models=tuple(contests), imagery=imagery, labels=labels)
 
 
 def contest(
@@ -91,17 +92,11 @@ def contest(
     logs = np.array(block_bootstrap(squares, _log_ratios, block=block))
     with np.errstate(over="ignore"):
         interval = np.exp(logs[0] + (logs - logs[0]) * _widening(round(pieces / block)))
-    *each, overall = (
-        Ratio(
-            **{
-                key: value
-                for key, value in zip(Ratio.model_fields, column, strict=True)
-                if np.isfinite(value)
-            }
-        )
-        for column in interval.T
-    )
-    variables = dict(zip(names, each, strict=True))
+    totals = squares.sum(axis=0)
+    with np.errstate(invalid="ignore"):
+        errors = np.sqrt(totals[:, :2] / totals[:, 2:])
+    variables = {name: _ratio(*interval[:, index], *errors[index]) for index, name in enumerate(names)}
+    overall = _ratio(*interval[:, -1])
     worse = [name for name, ratio in variables.items() if ratio.low is None or ratio.low > TOLERATED_RATIO]
     objection = None
     if overall.high is None or overall.high >= 1:
@@ -111,26 +106,32 @@ def contest(
     return Contest(rival=rival, samples=len(ours), overall=overall, variables=variables, objection=objection)
 
 
+def _ratio(*values: float) -> Ratio:
+    named = zip(Ratio.model_fields, values, strict=False)
+    return Ratio(**{name: value for name, value in named if np.isfinite(value)})
+
+
 def _paired_squares(
     ours: Sequence[ErrorSums], theirs: Sequence[ErrorSums] | None
 ) -> tuple[list[str], NDArray[Any]]:
-    """Sums of squared errors as (piece, variable, candidate or rival), without the empty pieces."""
+    """By piece and variable: the candidate's and the rival's sums of squared errors, and their count."""
     names = list(dict.fromkeys(name for one in ours for name in one))
-    parts = [np.zeros((0, len(names), 2))]
+    parts = [np.zeros((0, len(names), 3))]
     for index, one in enumerate(ours):
-        part = np.zeros((max(map(len, one.values()), default=0), len(names), 2))
+        part = np.zeros((max(map(len, one.values()), default=0), len(names), 3))
         for name, rows in one.items():
             sums = Sums(*rows.T)
             if theirs is None:
-                part[:, names.index(name)] = np.c_[sums.squared, sums.baseline_squared]
+                part[:, names.index(name)] = np.c_[sums.squared, sums.baseline_squared, sums.values]
             elif name in theirs[index]:
                 other = Sums(*theirs[index][name].T)
                 # Means, should the two have been given different numbers of points after all.
                 scaled = other.squared * sums.values / np.maximum(other.values, 1)
-                part[:, names.index(name)] = np.c_[sums.squared * (other.values > 0), scaled]
+                is_paired = other.values > 0
+                part[:, names.index(name)] = np.c_[sums.squared * is_paired, scaled, sums.values * is_paired]
         parts.append(part)
     squares = np.concatenate(parts)
-    return names, squares[squares.any(axis=(1, 2))]
+    return names, squares[squares[..., :2].any(axis=(1, 2))]
 
 
 def _log_ratios(means: NDArray[Any]) -> NDArray[Any]:

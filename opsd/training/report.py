@@ -19,6 +19,12 @@ from opsd.times import format_time
 
 _FORMAT_VERSION = 1
 _DOTS_PER_INCH = 130
+GATE_NOTE = (
+    "The ratio is this model's RMSE over its rival's, so below 1 is better; Low and High bound its 95% "
+    'interval, and "all" is the geometric mean over the variables. '
+    "The gate pools all held-out values of a variable, so its RMSE differs a little from one above that is "
+    "a mean of scenes, of other columns, or of one case."
+)
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,7 @@ class Evaluation:
         html = environment.get_template("report.html").render(
             summary,
             verdict=self.verdict,
-            gate_table=self.verdict and ReportTable("Gate", *self.verdict.table()),
+            gate_table=self.verdict and ReportTable("Gate", *self.verdict.table(), GATE_NOTE),
             figures={caption: _png(figure) for caption, figure in self.report.figures.items()},
         )
         write_atomically(page.with_suffix(".json"), json.dumps(summary, indent=1).encode())

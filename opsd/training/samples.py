@@ -22,6 +22,7 @@ from opsd.ledger.scenes import SceneRecord
 from opsd.ledger.slots import State
 from opsd.pipelines import PIPELINES
 from opsd.processing.archive import Archive
+from opsd.processing.hints import reprocess_command
 from opsd.processing.needs import needed_by, trusted
 from opsd.providers.site import Now, Providers
 from opsd.registry.bundle import Bundle, Traits
@@ -173,7 +174,7 @@ class _Scene:
         scene = self.compose()
         if scene is None:
             lack = f"{self.slot.series.name} no longer has values for {format_time(self.slot.slot)}"
-            raise OpsdError(f"{lack}; run `opsd reprocess {self.slot.pipeline}`")
+            raise OpsdError(f"{lack}; run {reprocess_command(self.slot)}")
         return scene.drop_vars(SUSPECT).where(False) if SUSPECT in scene else scene
 
 

@@ -15,6 +15,7 @@ from opsd.contract.training import Sample, Split, TrainingJob, parse_options
 from opsd.digests import fingerprint
 from opsd.errors import OpsdError
 from opsd.pipelines import load_verified
+from opsd.processing.hints import command_for
 from opsd.registry.bundle import Bundle
 from opsd.registry.records import shared_folder, write_record
 from opsd.registry.registry import Registry
@@ -43,7 +44,7 @@ def locked_work_dir(state_dir: Path, name: str, owner: str) -> Iterator[Path]:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise BusyError(f"another `opsd train` is at work on {name}; wait for it to end") from None
+            raise BusyError(f"another training is at work on {name}; wait for it to end") from None
         yield folder
     finally:
         os.close(descriptor)
@@ -123,7 +124,7 @@ def default_model(inventory: Inventory, registry: Registry, samples: Sequence[Sa
                 return found
     if stand_in := next((bundle for bundle in candidates if bundle.manifest.stand_in), None):
         return stand_in
-    raise OpsdError(f"no model is valid for these scenes; `opsd train {name}` makes one")
+    raise OpsdError(f"no model is valid for these scenes; {command_for('train', inventory.series)} makes one")
 
 
 def evaluate_bundle(

@@ -65,6 +65,8 @@ def test_too_small_a_sample_is_refused_after_saying_what_is_lacking(site):
     assert "18 lack a scene" in said
     assert "1 lack a reference: 2025-01-01T20:00:00Z" in said
     assert "needs at least 96 hours" in said
+    # Without a range it spans the three scenes, which are seven hours apart.
+    assert "15 hours in season, 2 usable" in site.opsd("train", "tropopause", status=1).err
     assert states(site) == {}
 
 

@@ -19,6 +19,9 @@ def tallies(hours=64, seed=0, **sigmas):
 
 def test_a_better_model_passes_with_the_true_ratio_inside_its_interval():
     result = contest("the baseline", tallies(t=0.8))
+    figures = result.variables["t"]
+    assert (figures.rmse, figures.rival_rmse) == pytest.approx((0.8, 1), rel=0.05)
+    assert figures.rmse / figures.rival_rmse == pytest.approx(figures.estimate)
     assert result.objection is None
     assert result.overall.low < 0.8 < result.overall.high < 0.85
 

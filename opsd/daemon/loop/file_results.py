@@ -42,7 +42,7 @@ def record_files(instance: Instance, job: Job, outcome: Outcome) -> None:
 
 def give_up_on_files(instance: Instance, job: Job, outcome: Outcome) -> None:
     """Left new, the files of a failed slot would start the same run for ever."""
-    note = "its run failed; `opsd reprocess --from-raw` reads it again"
+    note = "its run failed; reprocessing with --from-raw reads it again"
     for sent in job.inputs:
         item = inputs.get(instance.ledger, job.slot.series, sent.entry.url)
         if item == sent and item.state is InputState.NEW and item.entry.url not in outcome.files:

@@ -20,7 +20,7 @@ from opsd.times import HOUR, format_time
 log = structlog.get_logger()
 # Of `latest.json` and the webhook's documents.
 FORMAT_VERSION = 1
-HELD = "the pipeline is paused; `opsd resume` publishes it"
+HELD = "the pipeline is paused; resuming it publishes this"
 
 
 def record_delivery(instance: Instance, entry: OutboxEntry) -> None:

@@ -136,7 +136,7 @@ class Learner:
             with locked_work_dir(state_dir, inventory.name, "manual"):
                 self._update(series, attempt=attempt)
         except BusyError:
-            self._update(series, summary="`opsd train` is at work")
+            self._update(series, summary="a manual training is at work")
             return
         self._save()
         log.info("training_started", series=inventory.name, samples=len(samples), pid=os.getpid())

@@ -60,7 +60,10 @@ def test_a_rival_that_cannot_take_part_is_named(tmp_path, monkeypatch):
     parts = Split(months[:2], months[2:3], months[3:])
     table = evaluate.evaluate(parts, bundled(), job(tmp_path, rivals="KNN,XGBoost", **SMALL)).tables[0]
     assert [row[0] for row in table.rows][3:] == ["KNN"]
-    assert "Not compared: XGBoost" in table.note
+    assert "Not compared: XGBoost; it needs the xgboost extra" in table.note
+    alone = evaluate.evaluate(Split((), (), months[3:4]), bundled(), job(tmp_path)).tables[0]
+    assert "Transformer-CNN; there are no other months to fit them to" in alone.note
+    assert "Ta is air temperature" in alone.note
 
 
 @pytest.fixture

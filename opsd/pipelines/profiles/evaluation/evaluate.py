@@ -17,6 +17,13 @@ from opsd.pipelines.profiles.training.matchups import gather, match
 from opsd.pipelines.profiles.training.options import Options
 
 BASELINE = "unrefined profiles"
+LABELS = {
+    "air_temperature": "temperature, T (K)",
+    "mixing_ratio": "mixing ratio, Q (g/kg)",
+    "relative_humidity": "relative humidity, RH (%)",
+    "tpw": "precipitable water, TPW (mm)",
+    "cape": "CAPE (J/kg)",
+}
 _COMPARED_COLUMNS = 2000
 # An hour with fewer has no say on CAPE, or a few stray columns would decide the gate in winter.
 _LEAST_UNSTABLE_COLUMNS = 50

@@ -14,6 +14,7 @@ from opsd.pipelines.profiles.training.matchups import MIN_CAPE
 from opsd.science.grids import PRESSURE_LEVELS
 
 _BIAS = "Bias is published minus reference."
+_SYMBOLS = "T is temperature, Q the mixing ratio and RH relative humidity."
 # With fewer months than this, days are resampled instead.
 _MIN_MONTHS = 6
 
@@ -33,7 +34,10 @@ def tables(analysis: Trial, soundings: Trial | None, shap: NDArray[Any] | None) 
         for symbol, values in zip(SYMBOLS, shap, strict=True):
             rows = [[f"{p:g}", *_cells(row)] for p, row in zip(PRESSURE_LEVELS, values, strict=True)]
             yield ReportTable(
-                f"Mean absolute SHAP value, LightGBM, {symbol}", ["Level (hPa)", *FEATURES], rows[::-1]
+                f"Mean absolute SHAP value, LightGBM, {symbol}",
+                ["Level (hPa)", *FEATURES],
+                rows[::-1],
+                f"Each input's contribution, in the unit of the title. {_SYMBOLS}",
             )
 
 
@@ -58,7 +62,7 @@ def _by_layer_and_sky(trial: Trial) -> ReportTable:
         ["Layer (hPa)", "Profiles", *(f"{symbol} {sky}" for symbol in SYMBOLS for sky in skies)],
         rows,
         f"{len(found):,} random columns from {np.unique(found.time).size:,} held-out hours, as published. "
-        "A level on a boundary counts in the lower layer.",
+        f"A level on a boundary counts in the lower layer. {_SYMBOLS}",
     )
 
 
@@ -73,7 +77,7 @@ def _by_layer(trial: Trial) -> ReportTable:
         "Profiles",
         *(f"{symbol} {name}" for symbol in SYMBOLS for name in ("bias", "RMSE")),
     ]
-    note = f"{len(trial.matchups):,} columns. {_BIAS}"
+    note = f"{len(trial.matchups):,} columns. {_SYMBOLS} {_BIAS}"
     return ReportTable(f"Bias and RMSE against {trial.against} by layer", columns, rows, note)
 
 
@@ -90,7 +94,7 @@ def _before_and_after(trial: Trial, key: str, groups: Iterable[tuple[str, Any, A
         f"Before and after {trial.model}, against {trial.against}, by {key}",
         [key[0].upper() + key[1:], "T values", *names],
         rows,
-        _BIAS,
+        f"{_SYMBOLS} {_BIAS}",
     )
 
 
@@ -119,7 +123,8 @@ def _intervals(trial: Trial) -> ReportTable:
         f"Change in RMSE against {trial.against}, with 95 % intervals",
         ["Layer (hPa)", "Profiles", *(f"{s} {part}" for s in SYMBOLS for part in ("change", "low", "high"))],
         rows,
-        f"Refined minus unrefined: below zero is better. Block bootstrap over {len(blocks)} {unit}s.",
+        f"Refined minus unrefined: below zero is better. Block bootstrap over {len(blocks)} {unit}s. "
+        f"{_SYMBOLS}",
     )
 
 
@@ -141,6 +146,7 @@ def _derived(trial: Trial) -> ReportTable:
             *(f"{name} {s}" for name in DERIVED.values() for s in ("bias", "RMSE", "count")),
         ],
         rows,
+        "TPW is total precipitable water, and CAPE convective available potential energy. "
         f"CAPE counts where the reference's exceeds {MIN_CAPE} J/kg. The reference is lifted by the same "
         f"code, from its own surface pressure where it has one. {_BIAS}",
     )

@@ -1,6 +1,6 @@
 """Score a filler on artificial gaps, beside interpolation and the paper's eight models."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +18,12 @@ from opsd.pipelines.stations.variables import TARGETS, VARIABLES
 if TYPE_CHECKING:
     from opsd.pipelines.stations.paper.fit_cascade import Selection
 
-BASELINE = "linear interpolation"
+BASELINE = "straight line"
+LABELS = {name: f"{VARIABLES[name].long_name}, {name} ({VARIABLES[name].units})" for name in TARGETS}
+_NOTHING_TO_FIT = (
+    "there are no other months to fit them to. An evaluation needs a longer archive, or a --from and "
+    "--to that leave earlier months out; the report of a training never has them"
+)
 _OURS = "This model"
 _CASES = {False: "one variable missing", True: "all variables missing"}
 
@@ -53,24 +58,40 @@ def evaluate(split: Split, model: Any, job: TrainingJob) -> Report:
     }
     selections: dict[str, Selection] = {}
     stations = histories(split.train, split.validation) if options.rival_names else []
+    cause = _NOTHING_TO_FIT
     if len(stations) == 1 and split.train and split.validation:
         from opsd.pipelines.stations.paper.fit_cascade import can_cascade, select_drivers
         from opsd.pipelines.stations.paper.rivals import fit_rivals
 
+        cause = "they fill one variable from another, and the station has too few"
         if can_cascade(stations[0].training):
+            cause = "it needs the xgboost extra"
             selections = select_drivers(stations[0].training, options, job)
             drivers = {name: selection.chosen for name, selection in selections.items()}
             results |= {name: score(rival) for name, rival in fit_rivals(stations[0], drivers, options, job)}
 
     names = [name for name in TARGETS if (ours["variable"] == name).any()]
     absent = [name for name in options.rival_names if name not in results]
-    tables = [*_rankings(results, names, absent), _by_length(ours, names)]
+    omission = f" Not compared: {', '.join(absent)}; {cause}." if absent else ""
+    tables = [*_rankings(results, names, omission), _by_length(ours, names)]
     if selections:
-        rows = [(name, ", ".join(s.chosen), min(s.errors)) for name, s in selections.items()]
+        rows = [
+            (LABELS.get(name, name), ", ".join(s.chosen), min(s.errors)) for name, s in selections.items()
+        ]
+        used = [name for name in VARIABLES if any(name in s.chosen for s in selections.values())]
         tables.append(
-            ReportTable("Drivers of the paper's models", ("Variable", "Best first", "OOB RMSE"), rows)
+            ReportTable(
+                "Drivers of the paper's models",
+                ("Variable", "Best first", "Out-of-bag RMSE"),
+                rows,
+                _spelt_out(used),
+            )
         )
     return Report(tables, figures(results, names, selections))
+
+
+def _spelt_out(names: Iterable[str]) -> str:
+    return "; ".join(f"{name} is {VARIABLES[name].long_name}" for name in names) + "."
 
 
 def _score(hours: pd.DataFrame, name: str, outage: bool) -> Scores:
@@ -78,16 +99,9 @@ def _score(hours: pd.DataFrame, name: str, outage: bool) -> Scores:
     return scores(rows["value"].to_numpy(float), rows["truth"].to_numpy(float))
 
 
-def _rankings(
-    results: Mapping[str, pd.DataFrame], names: list[str], absent: list[str]
-) -> Iterator[ReportTable]:
+def _rankings(results: Mapping[str, pd.DataFrame], names: list[str], omission: str) -> Iterator[ReportTable]:
     gaps = ", ".join(f"{count} of {length} h" for length, count in GAPS.items())
-    note = f"Every model fills the same gaps in each held-out month: {gaps}."
-    if absent:
-        note += (
-            f" Not compared: {', '.join(absent)}. `opsd evaluate stations` fits these to the other months "
-            "of a station with two variables or more; XGBoost needs the xgboost extra."
-        )
+    note = f" Every model fills the same gaps in each held-out month: {gaps}.{omission}"
     for outage, case in _CASES.items():
         scored = {model: [_score(hours, name, outage) for name in names] for model, hours in results.items()}
         for measure in ("rmse", "mae", "r2"):
@@ -95,7 +109,9 @@ def _rankings(
             rows: list[Any] = [
                 [model, *(float(getattr(s, measure)) for s in row)] for model, row in scored.items()
             ]
-            yield ReportTable(f"{measure.upper()}, {case}", ["Model", *columns], rows, note)
+            yield ReportTable(
+                f"{measure.upper()}, {case}", ["Model", *columns], rows, _spelt_out(names) + note
+            )
             note = ""
 
 
@@ -106,7 +122,7 @@ def _by_length(hours: pd.DataFrame, names: list[str]) -> ReportTable:
             truth, value, sigma = (part[column].to_numpy(float) for column in ("truth", "value", "sigma"))
             errors = [float(scores(part[x].to_numpy(float), truth).rmse) for x in ("value", "line", "course")]
             covered = float(100 * coverage(value, truth, Z90 * sigma)) if np.isfinite(sigma).any() else None
-            rows.append([name, _CASES[bool(outage)], f"{length} h", len(part), *errors, covered])
+            rows.append([LABELS[name], _CASES[bool(outage)], f"{length} h", len(part), *errors, covered])
     columns = (
         "Variable",
         "Case",

@@ -39,7 +39,7 @@ def table_notes(
         ):
             yield f"{fate.column} is taken for {fate.variable} in {fate.unit}: {fate.why}"
     if unused := [_named(fate) for fate in fates if fate.fate == "unused"]:
-        remedy = "`opsd inspect` says why, and prints the settings that use or ignore them"
+        remedy = "opsd's inspect command says why, and prints the settings that use or ignore them"
         yield f"these columns look like measurements and are not used: {', '.join(unused)}; {remedy}"
 
 
@@ -56,7 +56,7 @@ def why_nothing_is_used(rows: Rows, settings: StationSettings) -> str:
     section = f"[stations.{settings.name}.columns]"
     if names := [name for mapped in settings.columns.values() for name in mapped.column]:
         return f"{cause}; it has none of those under {section} either ({', '.join(names)})"
-    return f"{cause}; `opsd inspect` prints what to put under {section}"
+    return f"{cause}; opsd's inspect command prints what to put under {section}"
 
 
 def _named(fate: Fate) -> str:

@@ -26,6 +26,7 @@ from opsd.registry.bundle import is_same_surface
 from opsd.times import floor_hour, format_time
 
 BASELINE = "the forecast, or else climatology"
+LABELS = {"tropopause_pressure": "tropopause pressure (hPa)"}
 _AS_PUBLISHED = FIELDS["tropopause_pressure"]
 # What the rivals take from the model, so that all networks have the same size and see the same data as often.
 _BUDGET = {"width", "depth", "epochs", "trees", "max_scenes", "precision", "device"}

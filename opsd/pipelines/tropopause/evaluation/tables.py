@@ -16,7 +16,7 @@ OURS = "This model"
 CLIMATOLOGY = "Climatology"
 FOREST = "Random forest"
 CORRIDOR = "30°N, 90-104°E"
-_BIAS = "Bias is predicted minus reference."
+_BIAS = "MAE is the mean absolute error, R the correlation, and bias predicted minus reference."
 
 
 @dataclass(frozen=True)
