@@ -34,10 +34,9 @@ def shade(axes: Axes, grid: Grid, field: NDArray[Any], title: str, **colours: An
 def draw_map(axes: Axes, latitudes: tuple[float, float], longitudes: tuple[float, float], title: str) -> None:
     """Frame a box, and draw its coasts and high ground."""
     coasts, high_ground = _outlines(*latitudes, *longitudes)
-    axes.add_collection(
-        LineCollection(coasts, colors="k", linewidths=0.7, zorder=2, path_effects=HALO), autolim=False
-    )
-    axes.add_collection(LineCollection(high_ground, colors="#1b7837", linewidths=1, zorder=2), autolim=False)
+    for lines, colour in ((coasts, "black"), (high_ground, "#1b7837")):
+        outline = LineCollection(lines, colors=colour, linewidths=0.8, zorder=2, path_effects=HALO)
+        axes.add_collection(outline, autolim=False)
     axes.set(xlim=longitudes, ylim=latitudes)
     # It shows where there is no value. Any plain colour would be in some scale.
     axes.patch.set(facecolor="0.9", edgecolor="0.6", hatch="////")

@@ -25,7 +25,7 @@ def plot(dataset: xr.Dataset, point: tuple[float, float] | None = None) -> Figur
     figure, maps = _scene(dataset) if is_scene else _product(dataset, cell)
     if point:
         for axes in maps:
-            axes.plot(point[1], point[0], "^", color="magenta", markeredgecolor="k")
+            axes.plot(point[1], point[0], "^", color="magenta", markeredgecolor="k", zorder=10)
     subject = "Brightness temperature" if is_scene else "Dynamical tropopause"
     time = dataset["time"].values.astype("datetime64[m]").item()
     has_imagery = dataset.attrs["satellite"] != NO_SATELLITE
