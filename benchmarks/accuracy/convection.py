@@ -1,4 +1,4 @@
-"""CAPE, CIN, TPW, heights and the indices beside MetPy's, on the real GFS columns and soundings in $OPSD_TEST_DATA.
+"""CAPE, TPW and the indices beside MetPy's, on the real GFS columns and soundings in $OPSD_TEST_DATA.
 
 Run as `python -m benchmarks.accuracy.convection`. The tests take a small sample of the same columns.
 """

@@ -1,4 +1,4 @@
-"""What the estimate of surface pressure does to TPW, CAPE and heights, on the real GFS states in $OPSD_TEST_DATA.
+"""What estimated surface pressure does to TPW, CAPE and heights, on the real GFS states in $OPSD_TEST_DATA.
 
 Run as `python -m benchmarks.accuracy.surface_pressure`.
 """

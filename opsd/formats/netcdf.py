@@ -44,6 +44,9 @@ def to_bytes(dataset: xr.Dataset) -> bytes:
             }
         if name in dataset.coords or name in bounds:
             variable.encoding["_FillValue"] = None
+        if name == CRS or name in bounds:
+            # xarray would list a station's place as their coordinates, and CDO then takes them for data.
+            variable.encoding["coordinates"] = None
         if variable.size > 256 and variable.dtype.kind in "fiuM":
             variable.encoding |= {"zlib": True, "complevel": 1, "shuffle": True}
     tiled = tiled_names(dataset)

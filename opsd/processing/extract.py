@@ -23,11 +23,13 @@ from opsd.storage.store import Store
 from opsd.times import format_time
 
 FILLED_SHARE = "{}_filled_share"
+# Columns that say in which hours the product has an attribute. They are there if any has.
+MARKS = {"simulated": "opsd_simulated", "unverified": "verification", "overridden": "model_gate"}
 _THREADS = 8
 _KEPT_ATTRS = ("long_name", "standard_name", "units", "units_metadata", "cell_methods", "flag_meanings")
 _FLAG_ATTRS = ("flag_masks", "flag_values")
 # What any one product says of these holds for the whole series.
-_CAUTIONS = ("opsd_simulated", "verification", "model_gate", "license", "institution", "contact")
+_CAUTIONS = (*MARKS.values(), "license", "institution", "contact")
 # The netCDF library is not safe across threads.
 _decoding = threading.Lock()
 
@@ -168,13 +170,10 @@ def _join(parts: Sequence[Part], asked: Sequence[str]) -> xr.Dataset:
         series[name] = ("time", "pressure")[: values.ndim], values, kept
     if "pressure" in series.dims:
         series.coords["pressure"] = list(parts[-1].pressure)
-    if "opsd_simulated" in series.attrs:
-        marks = np.repeat(["opsd_simulated" in part.attrs for part in parts], counts).astype(np.float32)
-        series["simulated"] = (
-            "time",
-            marks,
-            {"long_name": "share of the hours that are simulated", "units": "1"},
-        )
+    for name, attribute in MARKS.items():
+        if attribute in series.attrs:
+            marks = np.repeat([attribute in part.attrs for part in parts], counts).astype(np.float32)
+            series[name] = "time", marks, {"long_name": f"share of the hours that are {name}", "units": "1"}
     return series
 
 

@@ -7,7 +7,7 @@ from opsd import __version__
 from opsd.contract.product import TIME_ATTRS
 from opsd.errors import UsageError
 from opsd.formats.netcdf import to_bytes
-from opsd.processing.extract import FILLED_SHARE
+from opsd.processing.extract import FILLED_SHARE, MARKS
 
 _UNITS = {"day": "D", "month": "M"}
 _HOUR = np.timedelta64(1, "h")
@@ -43,7 +43,7 @@ def means(series: xr.Dataset, period: str, least_coverage: float) -> xr.Dataset:
         values = array.values.reshape(len(periods), -1).astype(float)
         counts = np.add.reduceat(np.isfinite(values), firsts, dtype=int)
         is_sum = array.attrs.get("cell_methods") == "time: sum"
-        is_share = name == "simulated" or str(name).endswith(FILLED_SHARE.format(""))
+        is_share = name in MARKS or str(name).endswith(FILLED_SHARE.format(""))
         if array.attrs.get("standard_name") == "wind_from_direction":
             vectors = np.add.reduceat(np.nan_to_num(np.exp(1j * np.radians(values))), firsts)
             found = np.angle(vectors, deg=True).round(3) % 360

@@ -48,7 +48,7 @@ def test_outputs_follow_revision_withdrawal_and_a_change_of_settings(rig):
     assert forms(rig) == set() and rig.latest()["backfill"]
     span = "--from", NOON - 6 * HOUR, "--to", NOON + HOUR
     table = extracted(rig, "tropopause", *span, "--point", 30, 91, "--variable", "flight_level")
-    assert table.index.tolist() == ["2025-01-15T08:00:00Z"]
+    assert table["unverified"].to_dict() == {"2025-01-15T08:00:00Z": 1}
     assert "has no" in rig.opsd("plot", "tropopause", NOON, status=1).err
 
     rig.configure(TROPOPAUSE + 'outputs = ["grib2"]').reprocess("--wait", start=NOON)

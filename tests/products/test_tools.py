@@ -19,7 +19,7 @@ each_grid = pytest.mark.parametrize("pipeline", ["tropopause", "profiles"])
 
 def run(name, *arguments):
     done = subprocess.run([program(name), *map(str, arguments)], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
     return done.stdout
 
 
@@ -101,6 +101,8 @@ def test_gdal_puts_the_grid_on_the_earth(made, pipeline):
         ("profiles", "shortName=q,level=700", "mixing_ratio", 700, "kg kg**-1", lambda g: g / (1000 + g)),
         ("profiles", "shortName=sp", "surface_pressure", None, "Pa", lambda hpa: 100 * hpa),
         ("profiles", "shortName=kx", "k_index", None, "K", float),
+        ("profiles", "shortName=cape", "cape", None, "J kg**-1", float),
+        ("profiles", "shortName=cin", "cin", None, "J kg**-1", float),
         ("profiles", "shortName=mucape", "mucape", None, "J kg**-1", float),
     ],
 )
@@ -122,6 +124,7 @@ def test_the_manuals_python_runs(filled_store, monkeypatch):
     for text in blocks(ROOT / "docs/consumers.md", "python"):
         exec(text, names)
     assert names["over_lhasa"].sizes == {"time": 3}
+    assert names["days"].sel(time="2024-03-21") == names["month"]["Ta"][480:504].mean()
     assert 0 < names["measured"].count() < names["month"]["Ta"].count()
 
 
@@ -130,3 +133,7 @@ def test_the_manuals_other_programs_run(filled_store):
         program(name)
     (text,) = blocks(ROOT / "docs/consumers.md", "bash")
     subprocess.run(["bash", "-ec", text], cwd=filled_store.parent, check=True, capture_output=True)
+    hours, days = (
+        xr.load_dataset(filled_store / name)["Ta"] for name in ("stations/A/2024/A_202403.nc", "../days.nc")
+    )
+    np.testing.assert_allclose(days.squeeze(), hours.values.reshape(31, 24).mean(axis=1), atol=1e-5)

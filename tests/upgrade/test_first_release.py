@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from opsd.formats.netcdf import from_bytes
+from opsd.pipelines import PIPELINES
 from opsd.registry.bundle import Traits
 from opsd.registry.registry import Registry
 from opsd.times import HOUR
@@ -84,6 +85,23 @@ def test_its_scenes_and_models_give_its_values_again(old, pipeline, station, slo
     assert after.revision == before.revision + 1
     # Another processor may round the last packed digit the other way.
     np.testing.assert_allclose(after[variable].squeeze(), before[variable], atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "station", "slot", "variable", "point"),
+    [
+        ("tropopause", "", REVISED, "flight_level", {"lat": 30, "lon": 90}),
+        ("profiles", "", REVISED, "air_temperature", {"lat": 35, "lon": 127}),
+        ("stations", "A", MARCH, "Ta", {}),
+    ],
+)
+def test_its_products_are_drawn_and_extracted(old, pipeline, station, slot, variable, point):
+    where = ("--station", station) if station else ("--point", *point.values())
+    old.opsd("plot", pipeline, slot, *where, "--out", old.folder / "a.png")
+    span = "--from", slot, "--to", PIPELINES[pipeline].calendar.following(slot)
+    old.opsd("extract", pipeline, *where, *span, "--variable", variable, "--out", old.folder / "a.nc")
+    series = from_bytes((old.folder / "a.nc").read_bytes())[variable].squeeze()
+    np.testing.assert_array_equal(series, old.product(slot, pipeline, station)[variable].sel(point))
 
 
 def test_its_store_alone_makes_a_ledger(old):

@@ -154,7 +154,8 @@ def infer(scene: xr.Dataset, loaded: Loaded | None, settings: TropopauseSettings
         "flight_level_lower": flight_level_from_pressure(lower),
         "flight_level_upper": flight_level_from_pressure(upper),
         "steep_gradient": np.where(np.isnan(gradient), np.nan, np.abs(gradient) > STEEP_GRADIENT),
-        IMAGER: np.full_like(pressure, np.nan),
+        # CDO joins only files that have the same variables.
+        **dict.fromkeys(_PARTS, np.full_like(pressure, np.nan)),
         **{name: found.fields[name][0].clip(*PRESSURE_RANGE) for name in _PARTS if name in found.fields},
         "quality_flag": np.where(missing, flags_where(absences), flags_where(cautions)).astype(np.int16),
     }

@@ -52,7 +52,7 @@ def test_the_forecast_comes_first_and_the_imager_fills_its_holes(scene, both, mo
     assert np.isnan(product[IMAGER][-1, -1])
     assert np.argwhere(has(product["quality_flag"].values, Flag.FORECAST_ONLY)).tolist() == [[28, 54]]
     alone = served(scene, model)
-    assert alone.attrs["estimate"] == "imager" and FORECAST not in alone
+    assert alone.attrs["estimate"] == "imager" and alone[FORECAST].isnull().all()
     np.testing.assert_array_equal(alone[IMAGER], alone["tropopause_pressure"])
 
 
@@ -71,7 +71,7 @@ def test_a_model_of_another_surface_never_takes_the_forecast(both, model):
     product = served(both, replace(model, manifest=model.manifest.model_copy(update={"surface": TROPPV})))
     assert (
         product.attrs["estimate"] == "imager"
-        and FORECAST not in product
+        and product[FORECAST].isnull().all()
         and "forecast_run" not in product.attrs
     )
 

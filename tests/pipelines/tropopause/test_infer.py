@@ -39,7 +39,8 @@ def test_the_product_passes_the_cf_check_and_survives_writing(scene, bundle, tmp
     check_cf(tmp_path / "product.nc")
     assert values_digest(from_bytes(data)) == values_digest(product)
     aviation = "flight_level_lower", "flight_level_upper", "steep_gradient"
-    assert set(product.data_vars) == {*FIELDS, *aviation, "tropopause_pressure_imager", "quality_flag"}
+    parts = "tropopause_pressure_imager", "tropopause_pressure_forecast"
+    assert set(product.data_vars) == {*FIELDS, *aviation, *parts, "quality_flag"}
     assert product.attrs["label"] == "GFS 2-PVU surface"
 
 
