@@ -182,7 +182,8 @@ def test_a_refusal_names_its_cause(tmp_path, name):
     [
         (containers, "MAX_BYTES", 1000, "tabs"),
         (containers, "MAX_BYTES", len(CLEAN) - 1, "gzip"),
-        (containers, "MAX_BYTES", len(SAME["zip of two kinds"]), "zip of two kinds"),
+        # Its size varies with the time that it holds, and every worker must find the same names.
+        pytest.param(containers, "MAX_BYTES", len(SAME["zip of two kinds"]), "zip of two kinds", id="zip"),
         (containers, "MAX_MEMBERS", 2, "zip of two kinds"),
         (containers, "MAX_SHEET_CELLS", 100, "heihe workbook"),
         (reader, "MAX_ROWS", 50, "tabs"),
