@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -15,13 +16,14 @@ from opsd.formats.grib.fields import MAX_STEP, Field, Message, lacking, steps_ar
 from opsd.providers.budget import Budget
 from opsd.providers.gfs import HOURS_BETWEEN_RUNS, Gfs
 from opsd.providers.hourly import BadFileError, File
-from opsd.settings.base import HourlySettings, Location
+from opsd.settings.base import HourlySettings, Location, SatelliteSettings
 from opsd.storage.sources import Entry, Source, kept_copy
 from opsd.times import HOUR, ceil_hour, floor_hour, format_time, hours
 
 # A run is out this long after its time. GFS's first steps take 3 h 40 min.
 USUAL_DELAY = timedelta(hours=4)
 MAX_LEAD = timedelta(hours=36)
+_RUNS_OFFERED = 3
 _REMEMBERED = timedelta(days=3)
 # Each file's messages, and the time at which it was written.
 Contents = Mapping[Path, tuple[Sequence[Message], datetime]]
@@ -104,8 +106,9 @@ class OwnForecasts:
                 problems.append(f"{entry.name}: {messages}")
             else:
                 contents[path] = messages, datetime.fromtimestamp(entry.modified, UTC)
-        if file := extract(contents, self._fields, hour, self._settings):
-            yield file
+        # Only reading a run shows whether its values are sound, so the runs before it stand by.
+        if files := list(islice(extract(contents, self._fields, hour, self._settings), _RUNS_OFFERED)):
+            yield from files
         else:
             raise BadFileError(problems[-1] if problems else why_none(contents, self._fields))
 
@@ -156,7 +159,7 @@ def extract_files(
         except BadInputError as error:
             raise OpsdError(f"{path}: {error}") from None
     steps = {floor_hour(message.valid) for messages, _ in contents.values() for message in messages}
-    files = {hour: extract(contents, fields, hour, settings) for hour in sorted(wanted or steps)}
+    files = {hour: next(extract(contents, fields, hour, settings), None) for hour in sorted(wanted or steps)}
     unserved = [f"{format_time(hour)}: " for hour, file in files.items() if file is None]
     if (wanted and unserved) or len(unserved) == len(files):
         raise OpsdError("".join([*unserved[:1], why_none(contents, fields)]))
@@ -167,21 +170,21 @@ def extract_files(
 
 def extract(
     contents: Contents, fields: Sequence[Field], hour: datetime, settings: HourlySettings
-) -> File | None:
-    """The hour's messages from the newest run that it may use; None if there is no such run."""
+) -> Iterator[File]:
+    """The hour's messages from each run that it may use, the newest first. Other regions' are left out."""
+    box = settings.box if isinstance(settings, SatelliteSettings) else (-90, 90, 0, 360)
     runs: dict[datetime, dict[Message, Path]] = defaultdict(dict)
     for path, (messages, _) in contents.items():
         for message in messages:
-            if message.field in fields:
+            if message.field in fields and message.overlaps(*box):
                 runs[message.run][message] = path
     needed = {}
     for run, paths in runs.items():
         if steps := steps_around(settings.scan_time(hour), fields, list(paths)):
             needed[run] = {message: path for message, path in paths.items() if message.valid in steps}
     released = {run: max(contents[path][1] for path in paths.values()) for run, paths in needed.items()}
-    for run in usable_runs(released, hour, settings.deadline(hour)):
-        return forecast_name("grib", run, hour), b"".join(map(_read, needed[run].values(), needed[run]))
-    return None
+    for rank, run in enumerate(usable_runs(released, hour, settings.deadline(hour))):
+        yield forecast_name("grib", run, hour, rank), b"".join(map(_read, needed[run].values(), needed[run]))
 
 
 def why_none(contents: Contents, fields: Sequence[Field]) -> str:
@@ -189,7 +192,7 @@ def why_none(contents: Contents, fields: Sequence[Field]) -> str:
     if contents and (absent := lacking(fields, messages)):
         return f"the GRIB files lack {absent[0]}, or some of its levels"
     return (
-        "no GRIB file has a run of the 36 hours before the hour that was out by its deadline "
+        "no GRIB file of the box has a run of the 36 hours before the hour that was out by its deadline "
         "(4 hours after the run, if the files are dated later), "
         "with a step at the hour or two around it at most 6 hours apart"
     )

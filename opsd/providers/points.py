@@ -40,7 +40,7 @@ def extend(
         rows = []
         for feed in feeds:
             for entry in feed.entries(set(lacking)):
-                if granule := identify_forecast(entry.name):
+                if (granule := identify_forecast(entry.name)) and not granule.rank:
                     rows.append(_row(Path(entry.url), granule.start, granule.slot, settings))
                     lacking.discard(granule.slot)
         if rows:

@@ -152,4 +152,4 @@ def test_own_grib_serves_from_the_newest_run_that_came_in_time(tmp_path):
     fetcher = OwnForecasts(Location(url=str(folder)), PROFILES, SETTINGS, tmp_path)
     feed = HourlyDownloads(fetcher, tmp_path, Budget(tmp_path, 1, lambda: NOON + 4 * HOUR))
     assert runs_of(feed.entries([NOON, NOON + 4 * HOUR])) == [9]
-    assert "no GRIB file has a run" in feed.problem
+    assert "no GRIB file of the box has a run" in feed.problem

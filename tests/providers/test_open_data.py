@@ -92,6 +92,22 @@ def test_an_impossible_forecast_is_refused_by_the_users_name_for_it(rig, pascals
     assert said.startswith(f"opsd: {path}: ") and cause in said
 
 
+@pytest.mark.parametrize(
+    "spoilt",
+    [{"tropopause": 95_000.0}, {"tropopause": 200.0}, {"lat": (42, 38)}, {"lon": (350, 30)}],
+    ids=["impossible", "in hPa", "a corner", "another region"],
+)
+def test_an_unsound_run_of_ones_own_gives_way_to_the_run_before(rig, spoilt):
+    rig.configure('[tropopause]\nsources = ["in"]\nforecasts = ["nwp"]\n', catch_up_hours=1).deliver()
+    (rig.folder / "nwp").mkdir()
+    sound = {"tropopause": 21_000.0, "lat": (42, 24), "lon": (68, 106), "levels": ()}
+    for age, settings in ((12, sound), (6, sound | spoilt)):
+        (rig.folder / f"nwp/{age}.grb").write_bytes(forecast(NOON - age * HOUR, age, **settings)[0])
+    rig.run(status=None)
+    assert rig.product().attrs["forecast_run"] == "2025-01-15T00:00:00Z"
+    assert (rig.product()["tropopause_pressure"] == 210).all()
+
+
 def test_with_no_granule_the_forecast_is_published_and_the_feed_still_alerts(rig, noaa):
     table = (
         f'[tropopause]\nsources = ["in"]\nforecasts = [{{ provider = "gfs", endpoint_url = "{noaa.url}" }}]\n'

@@ -62,8 +62,17 @@ class Message:
     valid: datetime
     offset: int
     length: int
+    # Its southern, northern, western and eastern edges. The last is never less than the third.
+    area: tuple[float, float, float, float]
     # ERA5T, which ERA5 replaces.
     preliminary: bool = False
+
+    def overlaps(self, south: float, north: float, west: float, east: float) -> bool:
+        own_south, own_north, own_west, own_east = self.area
+        starts_within = (west - own_west) % 360 <= own_east - own_west or (
+            own_west - west
+        ) % 360 <= east - west
+        return starts_within and own_south <= north and south <= own_north
 
 
 def lacking(fields: Iterable[Field], messages: Iterable[Message]) -> list[str]:

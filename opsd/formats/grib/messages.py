@@ -41,7 +41,9 @@ def scan(path: Path) -> list[Message]:
             _check_grid(grib)
             times = _time(grib, "data"), _time(grib, "validity")
             place = int(grib["offset"]), grib["totalLength"]
-            found.append(Message(field, grib["level"], *times, *place, grib.get("expver") == _ERA5T))
+            lat, lon = _axes(grib)
+            area = float(lat.min()), float(lat.max()), float(lon.min()), float(lon.max())
+            found.append(Message(field, grib["level"], *times, *place, area, grib.get("expver") == _ERA5T))
     if means and not found:
         raise BadInputError(Refusal.FOREIGN, means[0])
     return found

@@ -126,8 +126,9 @@ def _read_forecast(path: Path, granule: Granule, settings: TropopauseSettings) -
     grid, time = grid_of(settings), settings.scan_time(granule.slot)
     levels = read_forecast(path, granule.start, time, [PRESSURE_AT_2_PVU], grid)[PRESSURE_AT_2_PVU]
     (pascals,) = levels.values()
-    if np.isnan(pascals).all():
-        raise BadInputError(Refusal.COVERAGE, f"it has no 2-PVU surface on the grid ({grid.name})")
+    if (coverage := float(np.isfinite(pascals).mean())) < settings.min_coverage:
+        cause = f"its 2-PVU surface covers {coverage:.0%} of the grid"
+        raise BadInputError(Refusal.COVERAGE, f"{cause}, and min_coverage is {settings.min_coverage:.0%}")
     low, high = PRESSURE_RANGE
     if (
         np.sum((pascals < 100 * low) | (pascals > 100 * high))
@@ -146,9 +147,7 @@ def _read_forecast(path: Path, granule: Granule, settings: TropopauseSettings) -
         pascals / 100,
         {"long_name": "forecast pressure at 2 PVU", "units": "hPa"},
     )
-    return scene.assign_attrs(
-        forecast_run=format_time(granule.start), coverage=float(np.isfinite(pascals).mean())
-    )
+    return scene.assign_attrs(forecast_run=format_time(granule.start), coverage=coverage)
 
 
 def _check_coverage(part: xr.Dataset, settings: TropopauseSettings) -> None:
