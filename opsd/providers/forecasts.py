@@ -9,7 +9,7 @@ from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
 
-from opsd.contract.forecasts import forecast_name
+from opsd.contract.forecasts import forecast_name, identify_forecast
 from opsd.digests import fingerprint
 from opsd.errors import BadInputError, OpsdError
 from opsd.formats.grib.fields import MAX_STEP, Field, Message, lacking, steps_around
@@ -27,6 +27,8 @@ _RUNS_OFFERED = 3
 _REMEMBERED = timedelta(days=3)
 # Each file's messages, and the time at which it was written.
 Contents = Mapping[Path, tuple[Sequence[Message], datetime]]
+# Some messages, and the file of each.
+Pieces = Mapping[Message, Path]
 
 
 def usable_runs(released: Mapping[datetime, datetime], hour: datetime, deadline: datetime) -> list[datetime]:
@@ -88,10 +90,12 @@ class OwnForecasts:
         self._location, self._fields, self._settings = location, fields, settings
         self._source, self._downloads = Source(location, downloads), downloads
         self._scanned: dict[Entry, tuple[Path, list[Message] | str]] = {}
+        # By hour, a digest of the files that its extracts were last taken from.
+        self._origins: dict[datetime, str] = {}
         self.key = _key(location, fields, settings)
 
     def is_complete(self, hour: datetime, held: Collection[str]) -> bool:
-        return bool(held)
+        return False
 
     def fetch(self, hour: datetime, held: Collection[str]) -> Iterator[File]:
         oldest = hour - MAX_LEAD
@@ -106,11 +110,33 @@ class OwnForecasts:
                 problems.append(f"{entry.name}: {messages}")
             else:
                 contents[path] = messages, datetime.fromtimestamp(entry.modified, UTC)
+        if used := [granule.start for granule in map(identify_forecast, held) if granule]:
+            # A late run must not get in once the site has deleted those that were in time.
+            contents = {
+                path: (messages, written)
+                for path, (messages, written) in contents.items()
+                if written <= self._settings.deadline(hour) or all(one.run <= max(used) for one in messages)
+            }
         # Only reading a run shows whether its values are sound, so the runs before it stand by.
-        if files := list(islice(extract(contents, self._fields, hour, self._settings), _RUNS_OFFERED)):
-            yield from files
-        else:
+        extracts = dict(islice(extract(contents, self._fields, hour, self._settings), _RUNS_OFFERED))
+        if not (extracts or held):
             raise BadFileError(problems[-1] if problems else why_none(contents, self._fields))
+        paths = {path for pieces in extracts.values() for path in pieces.values()}
+        origin = fingerprint(list(extracts), [entry for entry in entries if self._scanned[entry][0] in paths])
+        if extracts and origin != self._origins.get(hour):
+            yield from self._renew(extracts, held)
+            self._origins = {time: one for time, one in self._origins.items() if time > oldest - _REMEMBERED}
+            self._origins[hour] = origin
+
+    def _renew(self, extracts: Mapping[str, Pieces], held: Collection[str]) -> Iterator[File]:
+        """An extract follows its source files, when they are corrected or removed."""
+        folder = self._downloads / self.key
+        for name in set(held) - extracts.keys():
+            (folder / name).unlink(missing_ok=True)
+        for name, pieces in extracts.items():
+            data, path = _joined(pieces), folder / name
+            if not (path.exists() and path.read_bytes() == data):
+                yield name, data
 
     def _scan(self, entries: Iterable[Entry], oldest: datetime) -> None:
         """In a process of its own, since the daemon's parent must outlive any file."""
@@ -163,14 +189,14 @@ def extract_files(
     unserved = [f"{format_time(hour)}: " for hour, file in files.items() if file is None]
     if (wanted and unserved) or len(unserved) == len(files):
         raise OpsdError("".join([*unserved[:1], why_none(contents, fields)]))
-    for name, data in filter(None, files.values()):
-        (folder / name).write_bytes(data)
+    for name, pieces in filter(None, files.values()):
+        (folder / name).write_bytes(_joined(pieces))
     return sorted(folder.iterdir())
 
 
 def extract(
     contents: Contents, fields: Sequence[Field], hour: datetime, settings: HourlySettings
-) -> Iterator[File]:
+) -> Iterator[tuple[str, Pieces]]:
     """The hour's messages from each run that it may use, the newest first. Other regions' are left out."""
     box = settings.box if isinstance(settings, SatelliteSettings) else (-90, 90, 0, 360)
     runs: dict[datetime, dict[Message, Path]] = defaultdict(dict)
@@ -184,7 +210,7 @@ def extract(
             needed[run] = {message: path for message, path in paths.items() if message.valid in steps}
     released = {run: max(contents[path][1] for path in paths.values()) for run, paths in needed.items()}
     for rank, run in enumerate(usable_runs(released, hour, settings.deadline(hour))):
-        yield forecast_name("grib", run, hour, rank), b"".join(map(_read, needed[run].values(), needed[run]))
+        yield forecast_name("grib", run, hour, rank), needed[run]
 
 
 def why_none(contents: Contents, fields: Sequence[Field]) -> str:
@@ -198,10 +224,13 @@ def why_none(contents: Contents, fields: Sequence[Field]) -> str:
     )
 
 
-def _read(path: Path, message: Message) -> bytes:
-    with path.open("rb") as stream:
-        stream.seek(message.offset)
-        return stream.read(message.length)
+def _joined(pieces: Pieces) -> bytes:
+    data = []
+    for message, path in pieces.items():
+        with path.open("rb") as stream:
+            stream.seek(message.offset)
+            data.append(stream.read(message.length))
+    return b"".join(data)
 
 
 def _key(location: Location, fields: Sequence[Field], settings: HourlySettings) -> str:

@@ -153,3 +153,10 @@ def test_own_grib_serves_from_the_newest_run_that_came_in_time(tmp_path):
     feed = HourlyDownloads(fetcher, tmp_path, Budget(tmp_path, 1, lambda: NOON + 4 * HOUR))
     assert runs_of(feed.entries([NOON, NOON + 4 * HOUR])) == [9]
     assert "no GRIB file of the box has a run" in feed.problem
+    for step in (6, 12):
+        (folder / f"model.9.{step}").unlink()
+    (folder / "late").write_bytes(b"".join(forecast(NOON - 6 * HOUR, 6)))
+    restarted = OwnForecasts(Location(url=str(folder)), PROFILES, SETTINGS, tmp_path)
+    assert runs_of(
+        HourlyDownloads(restarted, tmp_path, Budget(tmp_path, 1, lambda: NOON)).entries([NOON])
+    ) == [9]

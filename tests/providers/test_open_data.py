@@ -108,6 +108,23 @@ def test_an_unsound_run_of_ones_own_gives_way_to_the_run_before(rig, spoilt):
     assert (rig.product()["tropopause_pressure"] == 210).all()
 
 
+def test_a_corrected_forecast_makes_a_revision_and_an_unchanged_one_does_not(rig):
+    rig.configure('[tropopause]\nsources = ["in"]\nforecasts = ["nwp"]\n', catch_up_hours=1).deliver()
+    (rig.folder / "nwp").mkdir()
+
+    def write(pascals):
+        messages = forecast(NOON - 6 * HOUR, 6, tropopause=pascals, levels=(), lat=(42, 24), lon=(68, 106))
+        (rig.folder / "nwp/run.grb").write_bytes(messages[0])
+
+    for pascals in (15_000.0, 17_000.0, 17_000.0):
+        write(pascals)
+        rig.run(status=None)
+    assert rig.product().attrs["revision"] == 2 and (rig.product()["tropopause_pressure"] == 170).all()
+    write(19_000.0)
+    rig.reprocess("--from-raw", "--wait", start=NOON)
+    assert (rig.product()["tropopause_pressure"] == 190).all()
+
+
 def test_with_no_granule_the_forecast_is_published_and_the_feed_still_alerts(rig, noaa):
     table = (
         f'[tropopause]\nsources = ["in"]\nforecasts = [{{ provider = "gfs", endpoint_url = "{noaa.url}" }}]\n'
