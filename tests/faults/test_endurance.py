@@ -1,5 +1,7 @@
 """What the daemon holds on to, over simulated days."""
 
+import signal
+
 import psutil
 
 from opsd.times import HOUR
@@ -19,6 +21,11 @@ def own_memory_mb(process):
 
 
 def holdings(rig, daemon):
+    # Sweeps follow the real clock, on which these days take seconds. A reload brings one forward.
+    (junk := rig.folder / "state/blobs/junk").touch()
+    daemon.send_signal(signal.SIGHUP)
+    wait_until(lambda: not junk.exists())
+    rig.catch_up(daemon)
     # The learner's pass ends by itself, and leaves the one worker.
     (worker,) = wait_until(lambda: len(found := workers_of(daemon)) == 1 and found)
     parent = psutil.Process(daemon.pid)

@@ -157,9 +157,9 @@ class Story:
         return None
 
     def correct(self):
-        """Rows after a wrong stamp are left alone: a change there is reported as a clock that ran back."""
+        """Not in a file of a few rows, nor after a wrong stamp: there it is taken for a clock's fault."""
         sound = list(takewhile(self.air.__contains__, self.in_file))
-        if len(sound) > 2:
+        if len(sound) > 7:
             hour = self.chance.choice(sound)
             self.air[hour] = round(self.air[hour] + 0.3, 2)
             self.write_log()

@@ -49,10 +49,14 @@ def catch_up(instance: Instance, contents: Contents) -> None:
     _make_unsent_products_again(instance)
     for slot, removal in contents.removals.items():
         _take_removal(instance, slots.get(instance.ledger, slot), removal, contents.products.get(slot))
+    # Such a product may be older than a scene that the ledger knew already.
+    unknown = [
+        slot for slot, one in contents.products.items() if one != slots.get(instance.ledger, slot).product
+    ]
     for slot, product in contents.products.items():
         _take_product(instance, slots.get(instance.ledger, slot), product)
     changed = [slot for slot, scene in contents.scenes.items() if _take_scene(instance, slot, scene)]
-    for slot in changed:
+    for slot in dict.fromkeys([*changed, *unknown]):
         _wake_for(instance, slot)
     for series in {slot.series for slot in stored}:
         receipts.point_latest(instance, series)
