@@ -102,6 +102,11 @@ def activate(
     registry = _registry(site)
     bundle = registry.get(model)
     load_verified(bundle)
+    if not override and bundle.manifest.stand_in and registry.changes_surface(bundle):
+        raise OpsdError(
+            f"{bundle.id} estimates the surface {bundle.manifest.surface}, so the gate cannot compare it "
+            f"with the active models; `opsd models activate {bundle.id} --override` changes the series to it"
+        )
     if not (override or registry.is_judged(bundle) or registry.serves_in_full(bundle)):
         _judge(site, registry, bundle, station)
     print(printable(submit(site, Activate(model=bundle.id, override=override))))
@@ -121,15 +126,18 @@ def rollback(pipeline: PipelineArgument, station: StationOption = None, config: 
         if sys.stdin.isatty():
             typer.confirm("Roll back all the same?", abort=True, err=True)
     print(printable(submit(site, Rollback(pipeline=find_pipeline(pipeline).name, station=station))))
+    registry = _registry(site)
     left = [
-        b
-        for b in _registry(site).active(pipeline)
-        if not station or b.manifest.validity.station in (None, station)
+        bundle
+        for bundle in registry.active(pipeline)
+        if registry.state_of(bundle) == "active"
+        and (not station or bundle.manifest.validity.station in (None, station))
     ]
     for bundle in left:
         print(f"{bundle.id} is active for {printable(bundle.manifest.validity.describe())}")
     if not left:
-        print(f"{printable(station or pipeline)} now has no model")
+        undo = f"`opsd models activate {registry.history()[-1].model} --override` brings it back"
+        print(f"{printable(station or pipeline)} now has no model; {undo}")
     print_outlook(site, pipeline)
 
 

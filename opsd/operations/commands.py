@@ -122,14 +122,27 @@ def apply(instance: Instance, command: Command, who: str) -> str:
         case Resend():
             return f"{outbox.send_again(ledger)} notices are sent again"
         case Activate():
-            bundle = instance.registry.activate(command.model, who, command.override)
-            slots.rerun(ledger, bundle.manifest.pipeline, State.NO_MODEL)
-            return f"{bundle.id} is active for {bundle.manifest.validity.describe()}"
+            return _activate(instance, command, who)
         case Rollback():
-            bundle = instance.registry.rollback(command.pipeline, command.station, who)
-            # It may have been all that kept the bundled model from serving.
-            slots.rerun(ledger, command.pipeline, State.NO_MODEL)
-            return f"{bundle.id} no longer serves; reprocessing with --only stale redoes its products"
+            return _roll_back(instance, command, who)
+
+
+def _activate(instance: Instance, command: Activate, who: str) -> str:
+    registry = instance.registry
+    is_new_surface = registry.changes_surface(registry.get(command.model))
+    bundle = registry.activate(command.model, who, command.override)
+    slots.rerun(instance.ledger, bundle.manifest.pipeline, State.NO_MODEL)
+    change = f". The product's surface is now {bundle.manifest.surface}" if is_new_surface else ""
+    return f"{bundle.id} is active for {bundle.manifest.validity.describe()}{change}"
+
+
+def _roll_back(instance: Instance, command: Rollback, who: str) -> str:
+    bundle = instance.registry.rollback(command.pipeline, command.station, who)
+    # It may have been all that kept the bundled model from serving.
+    slots.rerun(instance.ledger, command.pipeline, State.NO_MODEL)
+    is_new_surface = instance.registry.changes_surface(bundle)
+    change = f". The product's surface is no longer {bundle.manifest.surface}" if is_new_surface else ""
+    return f"{bundle.id} no longer serves; reprocessing with --only stale redoes its products{change}"
 
 
 def _set_pause(instance: Instance, pipeline: str, pause: facts.Pause | None) -> None:

@@ -179,10 +179,12 @@ def is_same_surface(one: str | None, other: str | None) -> bool:
     return one is None or other is None or one == other
 
 
-def surface_in_use(models: Iterable[Bundle], simulated: bool) -> str | None:
-    """That of the most recently activated model for this kind of input, in whatever month it serves."""
-    manifests = (model.manifest for model in models)
-    return next((one.surface for one in manifests if one.validity.simulated in (None, simulated)), None)
+def surface_in_use(models: Iterable[Bundle], simulated: bool | None) -> str | None:
+    """That of the most recently activated model for this kind of input, or with None for either kind."""
+    for model in models:
+        if simulated is None or model.manifest.validity.simulated in (None, simulated):
+            return model.manifest.surface
+    return None
 
 
 def choose_model(models: Sequence[Bundle], traits: Traits) -> Bundle | None:

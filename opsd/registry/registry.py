@@ -132,7 +132,7 @@ class Registry:
     def changes_surface(self, bundle: Bundle) -> bool:
         """Whether it estimates another surface than the one that its series is published on."""
         manifest = bundle.manifest
-        in_use = surface_in_use(self.active(manifest.pipeline), bool(manifest.validity.simulated))
+        in_use = surface_in_use(self.active(manifest.pipeline), manifest.validity.simulated)
         return not is_same_surface(manifest.surface, in_use)
 
     def serves_in_full(self, bundle: Bundle) -> bool:

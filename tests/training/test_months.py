@@ -58,8 +58,13 @@ def test_a_site_on_troppv_waits_in_february_for_its_operator(rig, december):
     run_through(rig, EDGES[2:])
     assert list(rig.revisions()) == ["20250131T2300Z"]
     reason = rig.explain(FEBRUARY)["reason"]
-    said = rig.opsd(*reason.split("`")[3].split()[1:]).out
+    *unasked, override = reason.split("`")[3].split()[1:]
+    assert "cannot compare" in rig.opsd(*unasked, status=1).err
+    said = rig.opsd(*unasked, override).out
+    assert "surface is now 2 PVU" in said
     assert said.count("serves, flagged unverified") == 2
     rig.run()
     assert rig.product(FEBRUARY).label == "GFS 2-PVU surface"
-    assert "no longer serves" in rig.opsd("models", "rollback", "tropopause").out
+    said = rig.opsd("models", "rollback", "tropopause").out
+    assert "surface is no longer 2 PVU" in said
+    assert "any imager" not in said
