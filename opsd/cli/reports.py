@@ -126,7 +126,14 @@ def explain(
     _line("stale", slot.stale)
     _line("deadline", why.deadline and format_time(why.deadline))
     if slot.key:
-        _line("product", slot.key, f"revision {slot.revision}", slot.model, _when(slot.published))
+        _line(
+            "product",
+            slot.key,
+            f"revision {slot.revision}",
+            slot.model,
+            _when(slot.published),
+            slot.simulated and "SIMULATED",
+        )
     _line("to do", why.remedy)
     for rows in filter(None, (list(map(vars, why.inputs)), list(map(vars, why.runs)))):
         print()
@@ -154,7 +161,12 @@ def _print_problems(problems: list["Problem"]) -> None:
 
 def _print_pipeline(pipeline: "PipelineStatus") -> None:
     if newest := pipeline.newest:
-        _line("newest", f"{newest.key}, revision {newest.revision}", newest.reason)
+        _line(
+            "newest",
+            f"{newest.key}, revision {newest.revision}",
+            newest.simulated and "SIMULATED",
+            newest.reason,
+        )
         _line(
             "unverified",
             newest.unverified and "this site's own scores have yet to bear its model out",

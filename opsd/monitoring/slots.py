@@ -1,5 +1,6 @@
 """What `slots`, `explain` and the status page say about single slots. It only reads."""
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -54,12 +55,15 @@ class SlotStatus:
     coverage: float | None = None
     filled: float | None = None
     drift: float | None = None
+    simulated: bool | None = None
 
     @classmethod
     def of(cls, slot: Slot, stale: str | None = None) -> Self:
         if slot.product is None:
             return cls(*slot.id, slot.state, slot.reason, stale)
         shown = slot.product.model_dump(include=set(cls.__annotations__))
+        traits = json.loads(slot.product.traits)
+        shown["simulated"] = traits and traits["simulated"]
         return cls(*slot.id, slot.state, slot.reason, stale, product_key(*slot.id), slot.published, **shown)
 
     @property

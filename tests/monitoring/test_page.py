@@ -122,6 +122,7 @@ def test_a_cell_opens_its_slot_with_picture_and_download_until_a_withdrawal(rig,
         follow(page, "[rel=prev]")
         assert granule.name in page.inner_text("#inputs")
         assert "published" in page.inner_text("#runs")
+        assert page.locator("#slot .verdict").all_inner_texts() == ["simulated", "unverified"]
         assert page.eval_on_selector("img", "picture => picture.naturalWidth") > 600
         look(page, rig.folder / "slot")
         with page.expect_download() as download:
@@ -195,6 +196,18 @@ def test_each_of_three_stations_has_its_view_and_a_missing_model_is_plain(rig, v
         assert page.inner_text("#hour") == "2025-01-15 08:00 UTC is missing: it has no accepted value"
         assert "US-Tw3.csv" in page.inner_text("#inputs")
         assert fetch(page.eval_on_selector("[download]", "link => link.href"))[0] == 200
+        assert "simulated" not in page.inner_text("#slot")
+        month = page.url.partition("?")[2]
+
+    span = "--from", NOON - 10 * HOUR, "--to", NOON - 8 * HOUR
+    rig.opsd("pause", "stations")
+    rig.opsd("withdraw", "stations", "--station", "US-Tw3", *span, "--reason", "a bird")
+    with visit() as page:
+        assert shades(page, "stations").count("withdrawn") == 2
+        assert fetch(f"{page.url}product?{month}")[0] == 404
+        assert fetch(f"{page.url}pictures/stations.png?{month}")[0] == 404
+        follow(page, "#stations .withdrawn")
+        assert page.inner_text("#hour") == "2025-01-15 02:00 UTC is withdrawn: a bird"
 
 
 def test_a_thousand_stations_make_a_small_page_on_which_none_is_lost(rig, visit):
