@@ -96,6 +96,11 @@ groups:
         annotations:
           summary: "The newest {{ $labels.pipeline }} product is from an image that is frozen or has jumped."
           runbook_url: docs/runbook.md#opsdimagesuspect
+      - alert: OpsdForecastAlone
+        expr: opsd_problem{alertname="OpsdForecastAlone"}
+        annotations:
+          summary: "The newest {{ $labels.pipeline }} products rest on the forecast, for want of usable granules."
+          runbook_url: docs/runbook.md#opsdforecastalone
       - alert: OpsdProductDegraded
         expr: opsd_problem{alertname="OpsdProductDegraded"}
         for: 3h

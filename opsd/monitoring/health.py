@@ -63,6 +63,7 @@ class Rule(Enum):
     NOT_POLLING = "OpsdNotPolling", Severity.CRITICAL, "Not polling"
     PAUSED = "OpsdPaused", Severity.WARNING, "Paused"
     IMAGE_SUSPECT = "OpsdImageSuspect", Severity.WARNING, "Suspect image"
+    FORECAST_ALONE = "OpsdForecastAlone", Severity.WARNING, "Forecast alone"
     SOURCE_DOWN = "OpsdSourceDown", Severity.WARNING, "Source down"
     STATION_SILENT = "OpsdStationSilent", Severity.WARNING, "Station silent"
     STATION_GAPS = "OpsdStationGaps", Severity.WARNING, "Gaps"
@@ -246,6 +247,9 @@ def _quality(pipeline: PipelineStatus, now: datetime) -> Iterator[Problem]:
     if newest.drift and newest.drift > DRIFT_LIMIT:
         message = f"{newest.drift:.0%} of the newest product is from input unlike the training data"
         yield Rule.INPUT_DRIFT.found(message)
+    if pipeline.stood_in_for:
+        lack = ", ".join(pipeline.stood_in_for)
+        yield Rule.FORECAST_ALONE.found(f"the newest products rest on the forecast, for want of {lack}")
     if newest.suspect:
         yield Rule.IMAGE_SUSPECT.found(f"the newest product is from a suspect image, {newest.degraded}")
     elif newest.lacks_input:

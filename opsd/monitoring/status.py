@@ -10,10 +10,11 @@ from statistics import geometric_mean, median
 from typing import Any, Self
 
 from opsd import __version__
+from opsd.contract.intake import FORECAST, Granules
 from opsd.contract.pipeline import Pipeline
 from opsd.daemon.instance import Instance
 from opsd.errors import Refusal
-from opsd.ledger import facts, history, inputs, outbox, requests, slots
+from opsd.ledger import facts, history, inputs, outbox, requests, scenes, slots
 from opsd.ledger.facts import Pause
 from opsd.ledger.inputs import InputState
 from opsd.ledger.lock import daemon_is_running
@@ -110,6 +111,8 @@ class PipelineStatus:
     newest: SlotStatus | None
     # The median of the week up to the newest product.
     usual_coverage: float | None
+    # The required kinds of granule that the forecast has stood in for in the last hours.
+    stood_in_for: list[str]
     # How many are in each state, over all history.
     slots: dict[str, int]
     backlog: int
@@ -245,6 +248,7 @@ def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[Learni
         schedule=schedule,
         newest=SlotStatus.of(newest) if newest else None,
         usual_coverage=_usual_coverage(instance, newest) if newest and schedule else None,
+        stood_in_for=_stood_in_for(instance, pipeline, newest) if newest else [],
         slots=slots.tallies(ledger, name),
         backlog=backlog,
         backlog_since=progress.backlog_since(instance, name, backlog) if backlog else None,
@@ -268,6 +272,21 @@ def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[Learni
         refusals={reason: times for reason, times in refusals.items() if times},
         learning=[row for row in learning if row.pipeline == name],
     )
+
+
+def _stood_in_for(instance: Instance, pipeline: Pipeline[Any], newest: Slot) -> list[str]:
+    """What both of the two newest scenes lack. One lost scan is no failed feed."""
+    if not isinstance(pipeline.intake, Granules):
+        return []
+    settings = instance.config.settings(*newest.id.series)
+    recent = scenes.between(instance.ledger, newest.id.series, instance.open_since(), newest.id.slot + HOUR)
+    lacks, is_expected = [], False
+    for kinds in (scene.kinds.split(",") for scene in recent.values()):
+        chosen = pipeline.intake.choose(kinds, settings)
+        lacks.append(chosen.absent(kinds, needs_all=False))
+        # Where the forecast is only a spare, a site may never have had what it stands in for.
+        is_expected |= FORECAST not in chosen.spare or not lacks[-1]
+    return lacks[-1] if settings.sources and is_expected and len(lacks) > 1 and lacks[-2] else []
 
 
 def _schedule(settings: PipelineSettings, now: datetime) -> Schedule | None:

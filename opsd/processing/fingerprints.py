@@ -27,6 +27,8 @@ def product_fingerprint(scene_digest: str, traits: str, model: str, recipe: str)
 
 
 def no_model_advice(pipeline: str, traits: Traits, models: Iterable[Bundle]) -> str:
+    if traits.forecast and traits.satellite and traits.longitude is None:
+        return "there is only a forecast, and no active model is of its surface"
     origin = " ".join(
         filter(None, ["simulated" if traits.simulated else "real", traits.satellite, traits.station])
     )

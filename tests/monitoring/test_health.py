@@ -26,6 +26,7 @@ from opsd.times import HOUR
 from opsd.training.status import Skill, TrainingStatus, write_statuses
 from tests.daemon.fixtures import ThreadWorker
 from tests.daemon.rig import NOON, PROFILES, STATION, TROPOPAUSE
+from tests.formats.grib_files import message
 from tests.monitoring.promtool import DEPLOY, promtool
 from tests.registry.bundles import add_candidate
 from tests.servers import free_port, web_server
@@ -297,6 +298,19 @@ def the_baseline_does_better(rig, monkeypatch):
     learnt(rig, skill=skill, skill_samples=23)
     assert rig.json("status")["health"]["ok"]
     learnt(rig, skill=skill, skill_samples=24)
+
+
+@failure("Forecast alone", "ForecastAlone", "ProductDegraded")
+def a_feed_sends_one_channel_and_the_forecast_stands_in(rig, monkeypatch):
+    rig.configure(f'{TROPOPAUSE}forecasts = ["nwp"]', catch_up_hours=2)
+    (rig.folder / "nwp").mkdir()
+    run = NOON - 6 * HOUR
+    steps = [message("pres", 2000, run, step, 20_000.0, (42, 24), (68, 106)) for step in (6, 7, 8)]
+    (rig.folder / "nwp/run.grb").write_bytes(b"".join(steps))
+    later(rig, HOUR + 15 * MINUTE)
+    assert "OpsdForecastAlone" not in told(rig)[0]
+    (rig.inbox / "gk2a_ami_le1b_ir105_fd020ge_202501151400.nc").touch()
+    later(rig, HOUR)
 
 
 @failure("Training trouble", "TrainingTrouble")
