@@ -83,14 +83,16 @@ def extract(
     if level:
         found = time_series.at_levels(found, level)
     summary = f"{found.sizes['time']} hours at {found['lat'].values[-1]:g} N {found['lon'].values[-1]:g} E"
+    marked = {name: int(found[name].sum()) for name in extraction.MARKS if name in found}
+    cautions = [f"{name}: {count} of these hours" for name, count in marked.items()]
     if every is not Every.HOUR:
         found = time_series.means(found, every.value, min_coverage)
+        if any((found[f"{name}_coverage"] < 1).any() for name in names):
+            cautions.append(f"some UTC {every}s lack hours, or the range cuts them; see the coverage columns")
     is_csv = out.suffix.lower() == ".csv"
     title = f"Time series of {series.name}"
     write_atomically(out, time_series.to_csv(found) if is_csv else time_series.to_netcdf(found, title))
     units = [f"{name} in {found[name].attrs['units']}" for name in names if "units" in found[name].attrs]
-    cautions = [found.attrs[name] for name in ("verification", "model_gate") if name in found.attrs]
-    cautions += ["SIMULATED: never use it for a forecast"] if "simulated" in found else []
     typer.echo("\n".join(["; ".join([summary, *units]), *cautions]), err=True)
     print(out)
 

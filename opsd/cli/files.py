@@ -61,7 +61,7 @@ def process(
     from opsd.pipelines import find_pipeline
     from opsd.processing.batch import make_products
     from opsd.processing.keys import output_key, product_key
-    from opsd.processing.product_files import netcdf_of, output_of
+    from opsd.processing.product_files import netcdf_of, output_of, wanted_outputs
     from opsd.settings.base import Publisher
 
     chosen, site = find_pipeline(pipeline), load_if_any(config)
@@ -70,7 +70,7 @@ def process(
     for slot, product in make_products(chosen, files, settings, site, model):
         name = Path(product_key(*chosen.series(settings), slot)).name
         _write(out / name, netcdf_of(product, settings, publisher), files)
-        for output in settings.outputs:
+        for output in wanted_outputs(product, settings):
             _write(out / output_key(name, output), output_of(product, output, publisher), files)
 
 

@@ -44,8 +44,8 @@ def to_bytes(dataset: xr.Dataset) -> bytes:
             }
         if name in dataset.coords or name in bounds:
             variable.encoding["_FillValue"] = None
-        if name == CRS or name in bounds:
-            # xarray would list a station's place as their coordinates, and CDO then takes them for data.
+        if name in bounds:
+            # xarray would list a station's place as its coordinates, and CDO then takes it for data.
             variable.encoding["coordinates"] = None
         if variable.size > 256 and variable.dtype.kind in "fiuM":
             variable.encoding |= {"zlib": True, "complevel": 1, "shuffle": True}
@@ -74,7 +74,7 @@ def from_bytes(data: bytes) -> xr.Dataset:
         raise BadInputError(Refusal.FOREIGN, "not a scene or product of opsd")
     if version > FORMAT_VERSION:
         raise BadInputError(Refusal.FOREIGN, f"written in format {version}; upgrade opsd to read it")
-    if CRS in dataset and "lat" in dataset.dims:
+    if CRS in dataset:
         dataset = dataset.squeeze("time")
     return dataset.drop_vars([CRS, STATION_NAME], errors="ignore")
 

@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from opsd.contract.scenes import SUSPECT
 from opsd.errors import BadInputError, OpsdError, UsageError
 from opsd.formats import tiles
 from opsd.formats.netcdf import from_bytes
@@ -24,7 +25,12 @@ from opsd.times import format_time
 
 FILLED_SHARE = "{}_filled_share"
 # Columns that say in which hours the product has an attribute. They are there if any has.
-MARKS = {"simulated": "opsd_simulated", "unverified": "verification", "overridden": "model_gate"}
+MARKS = {
+    "simulated": "opsd_simulated",
+    "unverified": "verification",
+    "overridden": "model_gate",
+    "suspect": SUSPECT,
+}
 _THREADS = 8
 _KEPT_ATTRS = ("long_name", "standard_name", "units", "units_metadata", "cell_methods", "flag_meanings")
 _FLAG_ATTRS = ("flag_masks", "flag_values")

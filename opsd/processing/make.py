@@ -91,7 +91,11 @@ def draw(dataset: xr.Dataset, point: tuple[float, float] | None = None, kind: st
     if "pipeline" not in dataset.attrs:
         raise BadInputError(Refusal.FOREIGN, "these are a logger's raw rows; plot the station's product")
     picture = io.BytesIO()
-    find_pipeline(dataset.attrs["pipeline"]).plotting().plot(dataset, point).savefig(picture, format=kind)
+    figure = find_pipeline(dataset.attrs["pipeline"]).plotting().plot(dataset, point)
+    if SUSPECT in dataset.attrs:
+        box = {"facecolor": "#b2182b", "edgecolor": "white"}
+        figure.text(0.5, 0.88, "SUSPECT IMAGE", color="white", size=16, weight="bold", ha="center", bbox=box)
+    figure.savefig(picture, format=kind)
     return picture.getvalue()
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from opsd.contract.scenes import SUSPECT
 from opsd.formats.netcdf import CRS, STATION_NAME, to_bytes
 from opsd.processing import make
 from opsd.settings.base import Output, PipelineSettings, Publisher
@@ -25,23 +26,16 @@ _CONVENTIONS = "CF-1.11, ACDD-1.3"
 
 def netcdf_of(product: xr.Dataset, settings: PipelineSettings, publisher: Publisher) -> bytes:
     """`from_bytes` gives the product back as it was, but for the attributes."""
-    file = product.copy()
-    if "lat" in file.dims:
-        file = file.expand_dims("time")
-        file["time"].attrs = product["time"].attrs | {"axis": "T"}
-        file.attrs["cdm_data_type"] = "Grid"
-    elif "station" in file.attrs:
-        identity = {"long_name": "station", "cf_role": "timeseries_id"}
-        file.coords[STATION_NAME] = (), np.bytes_(file.attrs["station"]), identity
-        file.attrs |= {"cdm_data_type": "Station", "featureType": "timeSeries"}
-    else:
-        return to_bytes(file)
-    for name in file.data_vars:
-        variable = file.variables[name]
-        if "lat" in variable.dims or ("lat" not in file.dims and variable.dims == ("time",)):
-            variable.attrs["grid_mapping"] = CRS
-    file[CRS] = (), np.int32(0), _WGS84
+    if "lat" not in product.coords:
+        return to_bytes(product)
+    file = _as_grid(product.copy()) if "lat" in product.dims else _as_station(product.copy())
     return to_bytes(file.assign_attrs(_discovery(file, publisher) | settings.attributes))
+
+
+def wanted_outputs(product: xr.Dataset, settings: PipelineSettings) -> list[Output]:
+    """GRIB has no flags, so it is not made of values that rest on a suspect image."""
+    is_doubtful = SUSPECT in product.attrs and "forecast_run" not in product.attrs
+    return [output for output in settings.outputs if not (is_doubtful and output == "grib2")]
 
 
 def output_of(product: xr.Dataset, output: Output, publisher: Publisher) -> bytes:
@@ -50,6 +44,22 @@ def output_of(product: xr.Dataset, output: Output, publisher: Publisher) -> byte
     from opsd.formats.grib.writer import to_grib
 
     return to_grib(product, publisher.wmo_centre)
+
+
+def _as_grid(product: xr.Dataset) -> xr.Dataset:
+    file = product.expand_dims("time")
+    file["time"].attrs = product["time"].attrs | {"axis": "T"}
+    for variable in file.data_vars.variables.values():
+        if "lat" in variable.dims:
+            variable.attrs["grid_mapping"] = CRS
+    return file.assign({CRS: ((), np.int32(0), _WGS84)}).assign_attrs(cdm_data_type="Grid")
+
+
+def _as_station(file: xr.Dataset) -> xr.Dataset:
+    """Without `crs`, which CDO drops from a point and then misses."""
+    identity = {"long_name": "station", "cf_role": "timeseries_id"}
+    file.coords[STATION_NAME] = (), np.bytes_(file.attrs["station"]), identity
+    return file.assign_attrs(cdm_data_type="Station", featureType="timeSeries")
 
 
 def _discovery(file: xr.Dataset, publisher: Publisher) -> dict[str, Any]:
@@ -78,6 +88,7 @@ def _discovery(file: xr.Dataset, publisher: Publisher) -> dict[str, Any]:
         "summary": f"{file.attrs['title']}; {area}; {start} to {end}.",
         "keywords": ", ".join(quantities),
         "keywords_vocabulary": "CF Standard Name Table",
+        "geospatial_bounds_crs": "EPSG:4326",
         "geospatial_lat_min": lat.min(),
         "geospatial_lat_max": lat.max(),
         "geospatial_lon_min": lon.min(),

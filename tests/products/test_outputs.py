@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 
 from opsd.errors import StoreError
+from opsd.processing.make import draw
 from opsd.storage.folder import FolderStore
 from opsd.times import HOUR
 from tests.daemon import test_stations as stations
 from tests.daemon.rig import NOON, TROPOPAUSE
+from tests.daemon.test_suspect_images import recalibrate
 
 BOTH = TROPOPAUSE + 'outputs = ["png", "grib2"]\n'
 STEM = "tropopause/2025/01/15/tropopause_20250115T1200Z"
@@ -89,6 +91,19 @@ def test_a_lost_output_is_found_and_made_again(rig):
     assert_grib_is_the_product(rig)
 
 
+def test_a_suspect_image_shows_in_the_picture_and_the_series_and_gives_no_grib(rig):
+    rig.configure(BOTH).deliver(NOON - HOUR)
+    recalibrate(*rig.deliver(), 10)
+    rig.run()
+    assert forms(rig) == {"nc", "png"}
+    clean = rig.product()
+    del clean.attrs["suspect_image"]
+    assert rig.store.get(f"{STEM}.png") != draw(clean)
+    span = "--from", NOON - HOUR, "--to", NOON + HOUR
+    table = extracted(rig, "tropopause", *span, "--point", 30, 91, "--variable", "flight_level")
+    assert table["suspect"].tolist() == [0, 1]
+
+
 def test_the_record_is_published_though_a_picture_fails(rig, monkeypatch):
     monkeypatch.setattr("opsd.processing.make.draw", lambda product: 1 / 0)
     rig.configure(BOTH).deliver()
@@ -106,5 +121,6 @@ def test_a_stations_withdrawn_hours_are_in_no_output(rig):
     rig.opsd("withdraw", "stations", *span, "--reason", "wrong")
     rig.run()
     assert rig.store.get("stations/A/2024/A_202403.png") not in (None, picture)
-    table = extracted(rig, "stations", *span, "--variable", "Ta")
+    table = extracted(rig, "stations", *span, "--variable", "Ta", "Ta_observed")
+    assert table["Ta_observed"].isna().all()
     assert len(table) == 3 and not table["Ta"].isin(air).any() and table["Ta_filled_share"].all()

@@ -19,7 +19,11 @@ each_grid = pytest.mark.parametrize("pipeline", ["tropopause", "profiles"])
 
 def run(name, *arguments):
     done = subprocess.run([program(name), *map(str, arguments)], capture_output=True, text=True)
-    assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
+    # CDO has no place for a station's elevation.
+    complaints = [
+        line for line in done.stderr.lower().splitlines() if "warning" in line and "elevation" not in line
+    ]
+    assert (done.returncode, complaints) == (0, [])
     return done.stdout
 
 

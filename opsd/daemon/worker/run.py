@@ -19,7 +19,7 @@ from opsd.processing.archive import Archive
 from opsd.processing.files import FileReader
 from opsd.processing.fingerprints import no_model_advice, product_fingerprint, product_recipe, scene_recipe
 from opsd.processing.ingest import ingest
-from opsd.processing.product_files import netcdf_of, output_of
+from opsd.processing.product_files import netcdf_of, output_of, wanted_outputs
 from opsd.registry.bundle import choose_model
 
 
@@ -131,7 +131,7 @@ def _make(job: Job, scenes: Scenes, reader: FileReader, outcome: Outcome) -> Res
 def _encode_outputs(job: Job, product: xr.Dataset, outcome: Outcome) -> str:
     """Gives `ProductRecord.outputs`. The NetCDF is the record, and goes out even if one of them fails."""
     digests: dict[str, str] = {}
-    for output in job.settings.outputs:
+    for output in wanted_outputs(product, job.settings):
         try:
             data = output_of(product, output, job.publisher)
         except Exception as error:

@@ -86,5 +86,5 @@ def _draw_sounding(ax: Axes, column: xr.Dataset) -> None:
     facts = "\n".join(text.format(float(column[name])) for name, text in known.items())
     facts = facts if np.isfinite(temperature).any() else "no profile here"
     box = {"facecolor": "white", "edgecolor": "0.8", "alpha": 0.9}
-    ax.text(0.02, 0.98, facts, transform=ax.transAxes, va="top", fontsize=9, bbox=box)
+    ax.text(0.98, 0.83, facts, transform=ax.transAxes, va="top", ha="right", fontsize=9, bbox=box)
     ax.set_title(f"Sounding at {column['lat']:.2f} N {column['lon']:.2f} E", fontsize=10)

@@ -9,7 +9,7 @@ from opsd.contract.pipeline import Need, Pipeline
 from opsd.contract.scenes import Scenes
 from opsd.contract.serving import Plotting, Serving
 from opsd.contract.training import Evaluation, Training
-from opsd.pipelines.stations.settings import Period, StationSettings
+from opsd.pipelines.stations.settings import StationSettings, Withdrawal
 from opsd.series import MONTHLY, Series, SlotId
 from opsd.settings.base import PipelineSettings
 from opsd.times import HOUR
@@ -50,7 +50,7 @@ def _measured_hours(product: "Dataset") -> list[int]:
 
 
 def _excluding(settings: StationSettings, start: datetime, end: datetime, reason: str) -> StationSettings:
-    period = Period.model_validate({"from": start, "to": end, "reason": reason})
+    period = Withdrawal.model_validate({"from": start, "to": end, "reason": reason})
     return settings.model_copy(update={"exclude": (*settings.exclude, period)})
 
 

@@ -57,8 +57,10 @@ def _panel(axes: Axes, dataset: xr.Dataset, name: str) -> None:
         np.broadcast_to(flags & flag.value > 0, values.shape) for flag in (Flag.FILLED, Flag.PROVISIONAL)
     )
     measured = np.where(filled, np.nan, values)
-    axes.plot(time, measured, color=_MEASURED, linewidth=0.9)
-    alone = ~_widened(np.isfinite(measured), itself=False)
+    # A line of directions would sweep the panel at each pass through north.
+    is_direction = name == "WD"
+    axes.plot(time, measured, color=_MEASURED, linewidth=0 if is_direction else 0.9)
+    alone = is_direction | ~_widened(np.isfinite(measured), itself=False)
     axes.plot(time[alone], measured[alone], ".", color=_MEASURED, markersize=3)
     # Fills are drawn on to the measurements at their ends, so that a single hour shows.
     for hours, style in ((filled & ~provisional, "-"), (provisional, ":")):

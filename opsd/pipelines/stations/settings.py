@@ -74,6 +74,10 @@ class Period(Section):
         return self.end.timestamp() if self.end else math.inf
 
 
+class Withdrawal(Period):
+    """An exclusion whose readings are not published even as rejected ones."""
+
+
 class Adjustment(Period):
     """Either a variable's values become `value * scale + offset`, or the rows' stamps move."""
 

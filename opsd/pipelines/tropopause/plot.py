@@ -43,10 +43,14 @@ def plot(dataset: xr.Dataset, point: tuple[float, float] | None = None) -> Figur
 def draw_tropopause(axes: Axes, grid: Grid, pressure: Floats, title: str) -> Any:
     """Contours of pressure over its shaded gradient, on one scale for all hours."""
     image = shade(axes, grid, meridional_gradient(pressure), title, cmap="RdBu_r", vmin=-0.6, vmax=0.6)
-    contours = axes.contour(grid.lon, grid.lat, pressure, np.arange(50, 701, 25), colors="k", linewidths=0.6)
+    _draw_contours(axes, grid, pressure, range(50, 701, 25))
+    return image
+
+
+def _draw_contours(axes: Axes, grid: Grid, field: Floats, values: range) -> None:
+    contours = axes.contour(grid.lon, grid.lat, field, values, colors="k", linewidths=0.6)
     for label in axes.clabel(contours, fmt="%d", fontsize=8):
         label.set_path_effects(HALO)
-    return image
 
 
 def _product(product: xr.Dataset, cell: xr.Dataset | None) -> tuple[Figure, list[Axes]]:
@@ -59,7 +63,7 @@ def _product(product: xr.Dataset, cell: xr.Dataset | None) -> tuple[Figure, list
     levels = product["flight_level"].values
     meshes = {
         GRADIENT_LABEL: draw_tropopause(main, grid, pressure, title),
-        "FL": shade(level, grid, levels, "Flight level", cmap="viridis", vmin=250, vmax=550),
+        "FL": shade(level, grid, levels, "Flight level", cmap="YlGnBu_r", vmin=250, vmax=550),
         "hPa": shade(doubt, grid, sigma, "Uncertainty (one sigma)", cmap="Purples", vmin=0),
     }
     for label, mesh in meshes.items():
@@ -67,6 +71,7 @@ def _product(product: xr.Dataset, cell: xr.Dataset | None) -> tuple[Figure, list
         figure.colorbar(mesh, bar, label=label, extend="neither" if mesh.axes is doubt else "both")
     rows, columns = np.nonzero(has(product["quality_flag"].values, _DOUBTFUL))
     main.plot(grid.lon[columns], grid.lat[rows], "kx", markersize=3, markeredgewidth=0.5)
+    _draw_contours(level, grid, levels, range(100, 701, 50))
     steepness = np.nan_to_num(np.abs(product["meridional_gradient"].values))
     level.contour(grid.lon, grid.lat, steepness, [STEEP_GRADIENT], colors="red", linewidths=1)
     key = f"Crosses: flagged cells. Red: gradient of {STEEP_GRADIENT} hPa/km. {MAP_KEY}"

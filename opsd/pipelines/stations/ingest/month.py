@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from opsd.pipelines.stations.ingest import quality, radiation, wind
 from opsd.pipelines.stations.ingest.clock import HOUR, Mask
@@ -14,7 +15,7 @@ from opsd.pipelines.stations.ingest.hourly import hourly_series
 from opsd.pipelines.stations.ingest.rows import Rows
 from opsd.pipelines.stations.ingest.series import Series
 from opsd.pipelines.stations.pipeline import MARGIN_HOURS
-from opsd.pipelines.stations.settings import Period, StationSettings
+from opsd.pipelines.stations.settings import Period, StationSettings, Withdrawal
 from opsd.pipelines.stations.variables import REJECTIONS, VARIABLES, Flag
 from opsd.science.thermodynamics import surface_pressure_from_elevation
 from opsd.times import format_time, next_month
@@ -32,11 +33,14 @@ def checked_month(blocks: Sequence[Rows], month: datetime, settings: StationSett
         return None
     _check(series, start, settings)
 
+    withdrawals = [period for period in settings.exclude if isinstance(period, Withdrawal)]
+    withdrawn = _overlapping(start + HOUR * np.arange(hours), withdrawals)
     variables: dict[str, Any] = {}
     for name in (name for name in VARIABLES if name in series):
         own = series[name]
         variables[name] = ("time", own.accepted.astype(np.float32), _attrs(name, own))
-        variables[f"{name}_observed"] = ("time", own.observed.clip(-1e30, 1e30).astype(np.float32))
+        observed = np.where(withdrawn, np.nan, own.observed.clip(-1e30, 1e30))
+        variables[f"{name}_observed"] = ("time", observed.astype(np.float32))
         variables[f"{name}_flag"] = ("time", own.flags.astype(np.int32))
     variables["logged"] = (
         "time",
@@ -90,11 +94,7 @@ def _apply_operator(name: str, series: Series, start: int, settings: StationSett
     begins = start + HOUR * np.arange(len(series.flags))
 
     def hours_of(periods: Sequence[Period]) -> Mask:
-        hours = np.zeros(len(begins), bool)
-        for period in periods:
-            if not period.variable or name in period.variable:
-                hours |= (begins + HOUR > period.first) & (begins < period.last)
-        return hours
+        return _overlapping(begins, [one for one in periods if not one.variable or name in one.variable])
 
     series.mark(hours_of(settings.exclude), Flag.EXCLUDED)
     low, high = VARIABLES[name].accepted
@@ -103,6 +103,13 @@ def _apply_operator(name: str, series: Series, start: int, settings: StationSett
     series.mark(
         hours_of(settings.accept) & is_possible & (series.flags & Flag.EXCLUDED.value == 0), Flag.ACCEPTED
     )
+
+
+def _overlapping(begins: NDArray[np.int64], periods: Sequence[Period]) -> Mask:
+    hours = np.zeros(len(begins), bool)
+    for period in periods:
+        hours |= (begins + HOUR > period.first) & (begins < period.last)
+    return hours
 
 
 def _attrs(name: str, series: Series) -> dict[str, str]:
