@@ -66,7 +66,7 @@ def check(instance: Instance) -> Iterator[Finding]:
         yield _tried(f"training.options.{pipeline}", partial(_training_options, pipeline, options))
     for declared in instance.config.pipelines():
         for bundle in _models(instance, declared.name):
-            yield _tried(f"model {bundle.id}", partial(_load, bundle))
+            yield _tried(f"model {bundle.id}", partial(_load, instance, bundle))
     providers = Providers(instance.config, instance.clock.now)
     if providers.input_bytes() + providers.reference_bytes():
         yield _tried("downloads", partial(_downloads, providers))
@@ -171,9 +171,13 @@ def _models(instance: Instance, pipeline: str) -> list[Bundle]:
     return instance.registry.active_once_started(pipeline, instance.config.bundled_models)
 
 
-def _load(bundle: Bundle) -> str:
+def _load(instance: Instance, bundle: Bundle) -> str:
     load_verified(bundle)
-    return f"loads, and serves {bundle.manifest.validity.describe()}"
+    manifest = bundle.manifest
+    if manifest.stand_in and instance.registry.changes_surface(bundle):
+        return "loads, and stands by, since the site's own models are of another surface"
+    box = f", on the grid {manifest.validity.grid} only" if manifest.validity.grid else ""
+    return f"loads, and serves {manifest.validity.describe()}{box}"
 
 
 def _series(instance: Instance, series: Series) -> Iterator[Finding]:

@@ -33,7 +33,8 @@ def no_model_advice(pipeline: str, traits: Traits, models: Iterable[Bundle]) -> 
         filter(None, ["simulated" if traits.simulated else "real", traits.satellite, traits.station])
     )
     train = command_for("train", Series(pipeline, traits.station or ""), "--activate")
-    advice = f"no model is valid for {origin} input in month {traits.month}; {train} makes one"
+    box = f" on the grid {traits.grid}" if traits.grid else ""
+    advice = f"no model is valid for {origin} input in month {traits.month}{box}; {train} makes one"
     for model in models:
         if model.manifest.stand_in and model.manifest.can_serve(traits):
             change = f"changes the series to the bundled model and its surface, {model.manifest.surface}"

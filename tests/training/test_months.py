@@ -57,7 +57,9 @@ def test_a_site_on_troppv_waits_in_february_for_its_operator(rig, december):
     activate(rig.configure(), december, TROPPV)
     run_through(rig, EDGES[2:])
     assert list(rig.revisions()) == ["20250131T2300Z"]
+    assert "stands by" in rig.opsd("check", status=None).out
     reason = rig.explain(FEBRUARY)["reason"]
+    assert "26-40N 70-103.75E" in reason
     *unasked, override = reason.split("`")[3].split()[1:]
     assert "cannot compare" in rig.opsd(*unasked, status=1).err
     said = rig.opsd(*unasked, override).out
