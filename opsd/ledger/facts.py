@@ -28,6 +28,11 @@ class Fact(Generic[T]):
         text = ledger.value("SELECT value FROM facts WHERE name = ?", self._full_name(keys))
         return None if text is None else self._adapter.validate_json(text)
 
+    def all(self, ledger: Ledger) -> dict[str, T | None]:
+        """By their keys, joined with slashes. One query serves a thousand stations."""
+        rows = ledger.rows("SELECT name, value FROM facts WHERE name GLOB ?", f"{self._name}/*")
+        return {row["name"].partition("/")[2]: self._adapter.validate_json(row["value"]) for row in rows}
+
     def set(self, ledger: Ledger, value: T | None, *keys: str | int) -> None:
         """Setting the value that it has writes nothing."""
         if value == self.get(ledger, *keys):

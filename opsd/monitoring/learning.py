@@ -68,7 +68,9 @@ def read_learning(instance: Instance) -> list[LearningStatus]:
         elif status.state == "waiting":
             status = replace(status, state="serving", summary="the candidate no longer waits")
         status = _with_references(instance, series, status)
-        found.append(replace(status, summary="; ".join(filter(None, (status.error, status.summary)))))
+        if status.error:
+            status = replace(status, summary="; ".join(filter(None, (status.error, status.summary))))
+        found.append(status)
     return found
 
 

@@ -96,7 +96,9 @@ def render_slot(instance: Instance, series: Series, time: datetime) -> str:
     withdrawn = []
     if isinstance(settings, TableSettings):
         newest = slots.newest_product(instance.ledger, series, now)
-        station = read_station(instance, series, newest, settings.silent_hours)
+        station = read_station(
+            instance, series, newest, settings.silent_hours, instance.control(series.pipeline)
+        )
         withdrawn = [one for one in station.withdrawn if one.start < following and slot.slot < one.end]
         if slot.slot < time <= now:
             hour = _strip(instance, series, station, time)[-1]

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from opsd.daemon.instance import Instance
 from opsd.ledger import facts, outbox, slots
-from opsd.ledger.facts import WithdrawnHours
+from opsd.ledger.facts import Control, WithdrawnHours
 from opsd.ledger.outbox import Kind
 from opsd.ledger.slots import ProductRecord, Slot, State
 from opsd.monitoring.slots import SlotStatus
@@ -34,12 +34,13 @@ class StationStatus:
 
 
 def read_station(
-    instance: Instance, series: Series, newest: Slot | None, silent_hours: float
+    instance: Instance, series: Series, newest: Slot | None, silent_hours: float, control: Control
 ) -> StationStatus:
     last_row = facts.OBSERVED.get(instance.ledger, series.name)
     published = _published_until(instance, series, newest, last_row)
-    withdrawn = [one for one in instance.control(series.pipeline).withdrawn if one.station == series.station]
-    accepted = filter(None, [published, _unpublished_until(instance, series, last_row, withdrawn)])
+    withdrawn = [one for one in control.withdrawn if one.station == series.station]
+    unpublished = None if published == last_row else _unpublished_until(instance, series, last_row, withdrawn)
+    accepted = filter(None, [published, unpublished])
     return StationStatus(
         last_row=last_row,
         last_observation=max(accepted, default=None),
@@ -91,11 +92,13 @@ def _until(slot: Slot, product: ProductRecord | None, last_row: datetime | None)
 
 
 def _gap_hours(instance: Instance, newest: Slot, longest: float) -> int:
+    own = (newest.product and newest.product.measured_hours) or ""
+    if own.endswith("1" * RECENT_HOURS):
+        return 0
     month = newest.id.slot
     previous = PIPELINES[newest.id.pipeline].calendar.floor(month - HOUR)
     earlier = slots.get(instance.ledger, newest.id.series.at(previous)).product
     before = (earlier and earlier.measured_hours) or ""
-    own = (newest.product and newest.product.measured_hours) or ""
     # What lies before the first value is no gap, and what lies after the last is silence.
     record = (before.ljust((month - previous) // HOUR, "0") + own).strip("0")
     marked = re.sub("0+", lambda gap: "-" * len(gap[0]) if len(gap[0]) > longest else gap[0], record)

@@ -230,10 +230,10 @@ def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[Learni
     ledger = instance.ledger
     name = pipeline.name
     now = instance.clock.now()
+    configured = {series: one for series, one in instance.config.series().items() if series.pipeline == name}
+    control = instance.control(name)
     # One of the future, as after the clock was ahead, must not pass for fresh.
-    products = {
-        series: slots.newest_product(ledger, series, now) for series in instance.config.series_of(name)
-    }
+    products = {series: slots.newest_product(ledger, series, now) for series in configured}
     newest = max(filter(None, products.values()), key=lambda one: (one.id.slot, one.published), default=None)
     schedule = _schedule(instance.config.settings(*next(iter(products))), now)
     backlog = slots.backlog(ledger, name, now)
@@ -244,7 +244,7 @@ def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[Learni
     ]
     files = inputs.noted(ledger, name, instance.open_since())
     return PipelineStatus(
-        paused=instance.control(name).paused,
+        paused=control.paused,
         schedule=schedule,
         newest=SlotStatus.of(newest) if newest else None,
         usual_coverage=_usual_coverage(instance, newest) if newest and schedule else None,
@@ -256,11 +256,11 @@ def _pipeline(instance: Instance, pipeline: Pipeline[Any], learning: list[Learni
         needs_model=pipeline.needs_model,
         models=[read_model(instance, bundle) for bundle in instance.registry.active(name)],
         unserved_month=_unserved_month(instance, Series(name)) if schedule and pipeline.needs_model else None,
-        sources=[source for series in products for source in _sources(instance, series)],
+        sources=_sources(instance, configured),
         stations={
-            series.station: read_station(instance, series, slot, settings.silent_hours)
+            series.station: read_station(instance, series, slot, settings.silent_hours, control)
             for series, slot in products.items()
-            if isinstance(settings := instance.config.settings(*series), TableSettings)
+            if isinstance(settings := configured[series], TableSettings)
         },
         problems=list(map(SlotStatus.of, problems)),
         files=[
@@ -311,18 +311,20 @@ def _unserved_month(instance: Instance, series: Series) -> datetime | None:
     return None
 
 
-def _sources(instance: Instance, series: Series) -> list[SourceStatus]:
-    settings = instance.config.settings(*series)
+def _sources(instance: Instance, configured: dict[Series, PipelineSettings]) -> list[SourceStatus]:
+    errors = facts.SOURCE_ERROR.all(instance.ledger)
+    last_inputs = facts.LAST_INPUT.all(instance.ledger)
     return [
         SourceStatus(
             station=series.station,
             position=position,
             url=location.label,
-            error=facts.SOURCE_ERROR.get(instance.ledger, series.name, position),
-            last_input=facts.LAST_INPUT.get(instance.ledger, series.name, position),
+            error=errors.get(f"{series.name}/{position}"),
+            last_input=last_inputs.get(f"{series.name}/{position}"),
             standby=location.standby,
             is_forecast=position >= len(settings.sources),
         )
+        for series, settings in configured.items()
         for position, location in enumerate(settings.feeds)
     ]
 
