@@ -108,7 +108,7 @@ class _Server(ThreadingTCPServer):
         if path == "/":
             return page.render(instance, self._engine.disk_error)
         if path == "/stations" and number.isdecimal() and len(number) < 9:
-            return page.render_stations(instance, query.get("pipeline", "stations"), int(number))
+            return page.render_stations(instance, query.get("pipeline", ""), int(number))
         if path == "/station":
             return page.render_station(instance, _series(instance, query))
         if path == "/slot":

@@ -48,7 +48,7 @@ def render(instance: Instance, disk_error: str | None = None) -> str:
     }
     recent = [RequestStatus.of(one) for one in requests.recent(instance.ledger, ENDED_REQUESTS_SHOWN)]
     return _fill(
-        "site", instance, status=status, health=health, alerts=alerts, strips=strips, requests=recent
+        "site.html", instance, status=status, health=health, alerts=alerts, strips=strips, requests=recent
     )
 
 
@@ -59,7 +59,9 @@ def render_stations(instance: Instance, name: str, number: int) -> str:
         raise UsageError("there is no such list of stations")
     stations = list(_worst_first(name, pipeline, assess(status)).items())
     shown = stations[(number - 1) * STATIONS_PER_PAGE : number * STATIONS_PER_PAGE]
-    return _fill("stations", instance, name=name, pipeline=pipeline, shown=shown, number=number, pages=pages)
+    return _fill(
+        "stations.html", instance, name=name, pipeline=pipeline, shown=shown, number=number, pages=pages
+    )
 
 
 def render_station(instance: Instance, series: Series) -> str:
@@ -73,7 +75,7 @@ def render_station(instance: Instance, series: Series) -> str:
     start = last - (MONTHS_SHOWN - 1) * PIPELINES[series.pipeline].calendar.length
     noted = inputs.noted(instance.ledger, series.pipeline, instance.open_since())
     return _fill(
-        "station",
+        "station.html",
         instance,
         series=series,
         station=station,
@@ -103,7 +105,7 @@ def render_slot(instance: Instance, series: Series, time: datetime) -> str:
         if slot.slot < time <= now:
             hour = _strip(instance, series, station, time)[-1]
     return _fill(
-        "slot",
+        "slot.html",
         instance,
         slot=slot,
         why=why,
@@ -152,8 +154,8 @@ def _strip(
     return strip
 
 
-def _fill(view: str, instance: Instance, **values: Any) -> str:
-    return _environment().get_template(f"{view}.html").render(values, now=instance.clock.now())
+def _fill(template: str, instance: Instance, **values: Any) -> str:
+    return _environment().get_template(template).render(values, now=instance.clock.now())
 
 
 @cache

@@ -6,7 +6,7 @@ from opsd.times import format_time
 
 
 def command_for(action: str, series: Series, *options: str) -> str:
-    station = ["--station", series.station] if series.station else []
+    station = ["--station", series.station] if PIPELINES[series.pipeline].has_stations else []
     return f"`{' '.join(['opsd', action, series.pipeline, *station, *options])}`"
 
 

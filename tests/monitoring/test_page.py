@@ -275,4 +275,4 @@ def test_it_renders_before_the_first_poll_and_out_of_season(rig, visit):
         for query in ("", "pipeline=x", "pipeline=tropopause&time=soon", "pipeline=stations&station=../x"):
             for path in ("slot", "station", "product"):
                 assert fetch(f"{page.url}{path}?{query}")[0] == 404
-        assert fetch(f"{page.url}stations?page=2")[0] == 404
+        assert fetch(f"{page.url}stations?pipeline=stations&page=2")[0] == 404

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from contextvars import Context
 from pathlib import Path
 
 import typer
@@ -31,7 +32,8 @@ def test_a_wide_table_fits_80_columns_and_loses_nothing(capsys):
     hint = "`opsd reprocess tropopause --from 2025-01-15T12:00 --to 2025-01-15T13:00`"
     columns = ["layer", *(f"T (K) cloudy{n}" for n in range(14)), "why"]
     rows = [[f"L{row}", *range(100 * row, 100 * row + 14), f"{'word ' * 20}{hint}"] for row in (1, 2)]
-    print_table(columns, rows)
+    # Apart from the --config of any command that an earlier test ran in this process.
+    Context().run(print_table, columns, rows)
     text = capsys.readouterr().out
     assert max(map(len, text.splitlines())) <= 80
     assert (text.count("word"), text.count(hint)) == (40, 2)
