@@ -148,7 +148,9 @@ def test_a_user_with_no_home_can_load_the_compiled_kernels(site):
     bundle = stand_in(**BOX)
     site.use(OPERATOR, "models", "import", shutil.copytree(bundle.path, site.folder / "bundle"))
     site.use(OPERATOR, "models", "activate", bundle.id, "--override", "--config", other)
-    assert re.search(r"^ok +model profiles-\w+ +loads", site.use(OPERATOR, "check", "--config", other), re.M)
+    assert re.search(
+        r"^ok +model profiles-\w+\s+(found: )?loads", site.use(OPERATOR, "check", "--config", other), re.M
+    )
 
 
 def test_an_upgrade_backs_the_ledger_up_and_republishes_nothing(site):

@@ -57,7 +57,7 @@ def test_memory_open_files_and_scratch_space_are_flat_after_the_first_day(rig, b
                 assert [fetch(f"{daemon.url}/{path}")[0] for path in ("", "metrics")] == [200, 200]
             if step and step % 24 == 0:
                 days.append(holdings(rig, daemon))
-    print(f"\nday 1: {days[0]}\nday {DAYS}: {days[-1]}")
+    print(*(f"day {number}: {held}" for number, held in enumerate(days, 1)), sep="\n")
     slack = {"parent_mb": 10, "worker_mb": 50, "open_files": 12, "threads": 6, "scratch_mb": 0.3}
     grown = {name: max(day[name] for day in days) - days[0][name] for name in slack}
     print(f"largest growth: {grown}")

@@ -25,7 +25,7 @@ MAX_CELLS = 200_000_000
 MAX_HEADERS = 100
 # In seconds. Synoptic reports come every three or six hours; coarser rows are summaries.
 LONGEST_STEP = 6 * 3600
-_BLOCK_BYTES = 2**22
+_BLOCK_BYTES, _LARGE_BYTES = 2**22, 2**28
 # METER exports its sensors' counts beside their values, under the same names and units.
 _RAW_COUNTS = re.compile(r"Raw Data Config|-Raw-Configuration")
 
@@ -98,6 +98,9 @@ def _read_text(stream: IO[bytes], member: str, cursor: Mapping[str, Any], option
     head = stream.read(HEAD_BYTES)
     first = _first_header(known or head, time_column)
     data = _within_limits(head, stream, cursor["size"], first.width)
+    # Names that no row follows in a long file are words of its preamble.
+    if first.end is None and (known or head).count(b"\n") > HEAD_LINES:
+        raise _no_header(time_column)
     reading.damaged = b"\0" in data
     complete = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
     checksum = crc32(memoryview(data)[:complete], cursor["checksum"])
@@ -143,11 +146,21 @@ def _within_limits(head: bytes, stream: IO[bytes], skipped: int, width: int) -> 
     while block:
         data.write(block)
         rows += block.count(line_end)
+        if data.tell() - len(block) < _LARGE_BYTES <= data.tell():
+            _check_size(stream)
         check_limit(skipped + data.tell(), MAX_BYTES, "bytes when unpacked")
         check_limit(rows, MAX_ROWS, "rows")
         check_limit(rows * width, MAX_CELLS, "cells")
         block = stream.read(_BLOCK_BYTES)
     return data.getvalue()
+
+
+def _check_size(stream: IO[bytes]) -> None:
+    """Look ahead without keeping the text, so that a stream which is too long is refused in little memory."""
+    position = stream.tell()
+    stream.seek(MAX_BYTES)
+    check_limit(MAX_BYTES + len(stream.read(1)), MAX_BYTES, "bytes when unpacked")
+    stream.seek(position)
 
 
 def _checksum(stream: Any, size: int) -> int | None:
@@ -161,19 +174,22 @@ def _checksum(stream: Any, size: int) -> int | None:
     return checksum
 
 
+def _no_header(time_column: str | None) -> BadInputError:
+    cause = "has no line of names with a time column, such as TIMESTAMP or date and time, beside others"
+    remedy = "put one on top, or set time_column if the column has another name"
+    if time_column:
+        remedy = f"time_column is {time_column!r}, which is in none of its first lines"
+    return BadInputError(Refusal.FOREIGN, f"{cause}; {remedy}")
+
+
 def _first_header(head: bytes, time_column: str | None) -> Header:
     if not head.strip(b"\0 \t\r\n\xef\xbb\xbf"):
         raise BadInputError(Refusal.EMPTY, "is empty")
     if b"\0" in head[:64]:
         raise BadInputError(Refusal.FOREIGN, "is binary, not a text table; export it as CSV")
     header = find_header(head, time_column)
-    # Names that no row follows in a long file are words of its preamble.
-    if header is None or not header.values or (header.end is None and head.count(b"\n") > HEAD_LINES):
-        cause = "has no line of names with a time column, such as TIMESTAMP or date and time, beside others"
-        remedy = "put one on top, or set time_column if the column has another name"
-        if time_column:
-            remedy = f"time_column is {time_column!r}, which is in none of its first lines"
-        raise BadInputError(Refusal.FOREIGN, f"{cause}; {remedy}")
+    if header is None or not header.values:
+        raise _no_header(time_column)
     return header
 
 
