@@ -180,7 +180,7 @@ def _widths(columns: Sequence[str], cells: list[list[str]], room: int) -> dict[i
     longest = [max((len(row[index]) for row in cells), default=0) for index in range(len(columns))]
     widths = {index: max(len(name), longest[index]) for index, name in enumerate(columns)}
     if _span(widths.values()) > room:
-        widths = {index: max(longest[index], *map(len, name.split())) for index, name in enumerate(columns)}
+        widths = {index: max([longest[index], *map(len, name.split())]) for index, name in enumerate(columns)}
     while len(widths) > 1 and _span(widths.values()) > room and max(widths.values()) > _LONG_CELL:
         del widths[max(widths, key=widths.__getitem__)]
     return widths

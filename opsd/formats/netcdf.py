@@ -3,7 +3,9 @@
 import errno
 import hashlib
 import tempfile
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -54,13 +56,29 @@ def to_bytes(dataset: xr.Dataset) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "dataset.nc")
         try:
-            dataset.drop_vars(tiled).to_netcdf(path, engine="netcdf4")
+            _write(dataset.drop_vars(tiled), path)
             if tiled:
                 append_tiles(path, dataset, tiled)
         except RuntimeError as error:
             # netCDF does not pass the system's error on.
             raise OSError(errno.EIO, f"cannot write there ({error}); is the disk full?", folder) from None
         return path.read_bytes()
+
+
+class _Postponed(list[tuple[Any, Any]]):
+    """A writer for xarray that only notes each variable's values and their place in the file."""
+
+    def add(self, values: Any, target: Any) -> None:
+        self.append((values, target))
+
+
+def _write(dataset: xr.Dataset, path: Path) -> None:
+    """As `to_netcdf`, but values follow all definitions. Each change between the two rewrites the header."""
+    postponed = _Postponed()
+    with closing(xr.backends.NetCDF4DataStore.open(str(path), "w")) as store:
+        dataset.dump_to_store(store, writer=postponed)
+        for values, target in postponed:
+            target[...] = values
 
 
 def from_bytes(data: bytes) -> xr.Dataset:
