@@ -53,15 +53,16 @@ def to_bytes(dataset: xr.Dataset) -> bytes:
             variable.encoding |= {"zlib": True, "complevel": 1, "shuffle": True}
     tiled = tiled_names(dataset)
     # netCDF's in-memory files are padded, and lose the order of their variables.
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "dataset.nc")
+    with tempfile.NamedTemporaryFile(suffix=".nc") as scratch:
+        path = Path(scratch.name)
         try:
             _write(dataset.drop_vars(tiled), path)
             if tiled:
                 append_tiles(path, dataset, tiled)
         except RuntimeError as error:
             # netCDF does not pass the system's error on.
-            raise OSError(errno.EIO, f"cannot write there ({error}); is the disk full?", folder) from None
+            cause = f"cannot write there ({error}); is the disk full?"
+            raise OSError(errno.EIO, cause, str(path.parent)) from None
         return path.read_bytes()
 
 

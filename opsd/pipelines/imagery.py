@@ -30,9 +30,11 @@ def imagery_scene(
     """A scene of brightness temperatures (channel, lat, lon)."""
     rounded = np.rint(kelvin.astype(np.float32, copy=False) * _STEPS_PER_KELVIN) / _STEPS_PER_KELVIN
     described = {"standard_name": "toa_brightness_temperature", "long_name": "brightness temperature"}
-    scene = xr.Dataset(
+    axes = _axes(tuple(channels), grid)
+    moment = xr.Variable((), np.datetime64(time.replace(tzinfo=None), "ns"), {"standard_name": "time"})
+    return xr.Dataset(
         {"brightness_temperature": (("channel", "lat", "lon"), rounded, described | {"units": "K"})},
-        _axes(tuple(channels), grid),
+        xr.Coordinates({**axes.variables, "time": moment}, axes.xindexes),
         {
             "title": f"{satellite} scene",
             "satellite": satellite,
@@ -42,8 +44,6 @@ def imagery_scene(
             "scan_start": format_time(start),
         },
     )
-    scene.coords["time"] = (), np.datetime64(time.replace(tzinfo=None), "ns"), {"standard_name": "time"}
-    return scene
 
 
 @lru_cache(maxsize=8)
