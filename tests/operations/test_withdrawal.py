@@ -90,7 +90,7 @@ def test_an_open_month_loses_some_hours_without_going_dark(rig):
     rig.run()
     flags = month(rig).Ta_flag
     is_excluded = flags & flags.flag_masks[flags.flag_meanings.split().index("excluded")] != 0
-    assert (list(flags.time[is_excluded].values), observed(rig)) == (list(air.index[50:53].values), 201)
+    assert (list(flags.time[is_excluded].values), observed(rig)) == (list(air.index[50:53].values), 198)
     (sample,) = Inventory(load_config(rig.path), Series("stations", "A")).samples
     assert sample.scene().Ta.sel(wrong).isnull().all()
 
@@ -98,6 +98,7 @@ def test_an_open_month_loses_some_hours_without_going_dark(rig):
     assert month(rig).Ta_flag.sel(wrong).all()
     rig.reprocess("--wait", pipeline="stations", start=MARCH + 50 * HOUR, end=MARCH + 53 * HOUR)
     np.testing.assert_allclose(month(rig).Ta.sel(wrong), air.iloc[50:53], atol=1e-5)
+    assert observed(rig) == 201
 
 
 def test_forget_takes_a_files_rows_out_until_it_is_undone(rig):
