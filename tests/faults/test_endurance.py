@@ -60,6 +60,8 @@ def test_memory_open_files_and_scratch_space_are_flat_after_the_first_day(rig, b
     print(*(f"day {number}: {held}" for number, held in enumerate(days, 1)), sep="\n")
     slack = {"parent_mb": 10, "worker_mb": 50, "open_files": 12, "threads": 6, "scratch_mb": 0.3}
     grown = {name: max(day[name] for day in days) - days[0][name] for name in slack}
+    # The cache holds a day of scenes and the twelve hours that judge them, so it is full only on day 2.
+    grown["scratch_mb"] -= days[1]["scratch_mb"] - days[0]["scratch_mb"]
     print(f"largest growth: {grown}")
     assert not {name: amount for name, amount in grown.items() if amount > slack[name]}
     assert len(rig.revisions()) == (24 if IS_LONG else 6) * DAYS + 1
