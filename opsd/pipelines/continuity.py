@@ -6,7 +6,7 @@ The verdict depends only on which scenes there are, and never on earlier verdict
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -25,9 +25,11 @@ _SUNLIT_BELOW = 5
 _FROZEN_SHARE, _LEAST_FROZEN_NODES = 0.25, 4
 # Weather from so far away can enter a box in an hour.
 _KM_PER_HOUR = 120
+# One hour compares nearly the same pairs of scenes as the hour before.
+_PAIRS_KEPT = 256
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Glimpse:
     """Enough of a scene to compare it with others."""
 
@@ -78,13 +80,17 @@ def suspicion(now: Glimpse, earlier: Sequence[Glimpse]) -> str:
 
 
 def _repetition(now: Glimpse, earlier: Sequence[Glimpse]) -> str:
+    return next(filter(None, (_repeats(now, other) for other in earlier)), "")
+
+
+@lru_cache(_PAIRS_KEPT)
+def _repeats(now: Glimpse, other: Glimpse) -> str:
     least = np.maximum(_FROZEN_SHARE * np.isfinite(now.kelvin).sum(axis=(1, 2)), _LEAST_FROZEN_NODES)
-    for other in earlier:
-        is_frozen = (now.kelvin == other.kelvin).sum(axis=(1, 2)) >= least
-        if is_frozen.any():
-            stamp = np.datetime_as_string(other.time, "m", "UTC")
-            return f"frozen: {_named(now.channels, is_frozen)} as in the scan of {stamp}"
-    return ""
+    is_frozen = (now.kelvin == other.kelvin).sum(axis=(1, 2)) >= least
+    if not is_frozen.any():
+        return ""
+    stamp = np.datetime_as_string(other.time, "m", "UTC")
+    return f"frozen: {_named(now.channels, is_frozen)} as in the scan of {stamp}"
 
 
 def _jump(now: Glimpse, earlier: Sequence[Glimpse]) -> str:
@@ -109,6 +115,7 @@ def _jump(now: Glimpse, earlier: Sequence[Glimpse]) -> str:
     return f"jumped: {jumped} by up to {np.abs(offsets[is_apart]).max():.0f} K against the hours before"
 
 
+@lru_cache(_PAIRS_KEPT)
 def movement(before: Glimpse, after: Glimpse) -> Array:
     """How far the channels moved in K, and then how far weather could move them; each is (2, channel).
 
